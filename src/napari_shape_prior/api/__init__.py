@@ -1,0 +1,1 @@
+"""The public functions: arrays, layers or paths in, results out."""

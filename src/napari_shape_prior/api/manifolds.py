@@ -1,0 +1,101 @@
+"""The shape manifold by itself: embed shapes, walk among them, and repair damaged ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..compute.grid import Grid
+from ..compute.manifold.manifold import Manifold
+from ..compute.manifold.projection import project
+from ..compute.options import ProjectionOptions
+from ..compute.results import Object, Result, objects_in
+from ..compute.runtime import Array, serial_blas
+from ..compute.shapes.distance import Shape
+from ..files.models import Model
+from ..files.raster import Raster
+from .images import Layout, as_raster, source_of
+from .marks import grid_for, whole_numbers
+from .training import train
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """The nearest shape on a manifold, on the grid of the input and in its pose.
+
+    ``coordinates`` place it in the embedding. ``scores`` judge the input.
+    """
+
+    mask: Array
+    coordinates: Array
+    scores: Mapping[str, float]
+    result: Result
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeManifold:
+    """One family of shapes of a manifold model. It serves as a ``model`` wherever one is taken."""
+
+    model: Model
+    family: int = 0
+
+    def __post_init__(self) -> None:
+        if self.model.method != "manifold":
+            raise ValueError(f"This is a {self.model.method} model. Train or load a manifold model.")
+
+    @classmethod
+    def fit(cls, masks: Sequence[Any], *, spacing: Sequence[float] | None = None, **options: Any) -> "ShapeManifold":
+        """Learn from 2D or 3D masks of any sizes and poses, with one shape in each."""
+        padded = []
+        for number, mask in enumerate(masks, 1):
+            raster = as_raster(mask, f"mask {number}")
+            inside = whole_numbers(raster) > 0
+            if not inside.any():
+                raise ValueError(f"Mask {number} is empty. Leave it out.")
+            # A mask may be cropped tightly; that does not mean that a border cut its shape.
+            whole = np.pad(objects_in(inside.view(np.uint8))[0].mask, 1)
+            padded.append(replace(raster, data=whole, axes="ZYX"[-inside.ndim :], placement={}))
+        if len(padded) < 2:
+            raise ValueError(f"A shape manifold needs at least 2 masks, and got {len(padded)}. Give more.")
+        return cls(train("manifold", None, padded, spacing=spacing, label_values="structures", **options))
+
+    @property
+    def _manifold(self) -> Manifold:
+        return self.model.body.families[self.family].manifold
+
+    @property
+    def coordinates(self) -> Array:
+        """Where the examples lie in the embedding, as (examples, dimensions)."""
+        return self._manifold.embedding.coordinates
+
+    def example(self, index: int) -> Array:
+        """The mask of an example, in the canonical pose."""
+        return self._manifold.templates.fields[index] < 0
+
+    def shape_at(self, coordinates: Sequence[float] | Array) -> Array:
+        """The weighted mean shape at a point of the embedding, as a mask in the canonical pose."""
+        if np.shape(coordinates) != self.coordinates.shape[1:] or not np.isfinite(coordinates).all():
+            raise ValueError(f"Give {self.coordinates.shape[1]} coordinates, one for each dimension.")
+        return self._manifold.shape_at(np.asarray(coordinates)) < 0
+
+    def project(self, mask: Any, *, spacing: Sequence[float] | None = None, **options: Any) -> Projection:
+        """Project a mask, which may be damaged, in any pose. ``projection="paper"`` is the paper's way."""
+        raster: Raster = as_raster(mask, "the mask")
+        inside = whole_numbers(raster) > 0
+        if inside.ndim != self.model.ndim:
+            raise ValueError(f"The manifold is {self.model.ndim}D, but the mask is {inside.ndim}D.")
+        if not inside.any():
+            raise ValueError("The mask is empty, so there is no shape to project. Paint one first.")
+        source = source_of(grid_for(raster), Layout(spacing))
+        picture = source.frames[0]
+        if picture.pixel is None:
+            picture = replace(picture, spacing=np.array(self.model.spacing))
+        shape = Shape.of(objects_in(inside.view(np.uint8))[0], picture.spacing)
+        with serial_blas():
+            placed, scores, coordinates = project(self._manifold, shape, ProjectionOptions.of(options))
+        margin = 0.1 * shape.radius + 2 * picture.spacing.max()
+        box = picture.around(placed.rim.min(0) - margin, placed.rim.max(0) + margin)
+        item = Object(1, box, placed.at(Grid.over(box, picture.spacing).positions()) < 0, scores)
+        result = Result(picture.shape, (item,), source=source)
+        return Projection(item.within(picture.box), coordinates, scores, result)

@@ -1,0 +1,225 @@
+"""Gather examples from arrays, layers or folders, and train a model on them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..compute.examples import Example, as_instances, names_structures
+from ..compute.methods import method_named
+from ..compute.options import TrainingOptions
+from ..compute.orientation import Turn
+from ..compute.picture import Picture
+from ..compute.results import Object, Result
+from ..compute.runtime import Solver, State, finish
+from ..files import folders
+from ..files.landmarks import Record, read_tps
+from ..files.models import Model
+from ..files.raster import Raster
+from ..files.units import converted
+from ..layers.reading import Drawing
+from .images import Layout, Source, as_raster, opened, source_of
+from .marks import grid_for, marks_of, objects_on, outlines_on
+
+
+@dataclass(frozen=True, eq=False)
+class Gathered:
+    """Examples on one scale and facing one way, and the names of their label values."""
+
+    examples: list[Example]
+    names: dict[int, str]
+    skipped: list[str]
+
+
+def train(
+    method: str,
+    images: Any,
+    labels: Any,
+    *,
+    spacing: Sequence[float] | float | None = None,
+    axes: str | None = None,
+    channels: Sequence[int] | int | None = None,
+    **options: Any,
+) -> Model:
+    """Learn a model from outlined examples.
+
+    Parameters
+    ----------
+    method
+        ``"manifold"``, ``"asm"`` or ``"atlas"``.
+    images
+        A folder, or a list of arrays, layers or files, or a single one. None trains a manifold on
+        shapes alone.
+    labels
+        The same for their labels: label images, stacks with one mask for each object, outlines,
+        or landmarks. A TPS file names its own images.
+    spacing, axes, channels
+        What the images do not say themselves, as for ``segment``.
+    **options
+        The method's training options.
+    """
+    return finish(training(method, images, labels, Layout(spacing, axes, channels), options))
+
+
+def training(method: str, images: Any, labels: Any, layout: Layout, settings: dict[str, Any]) -> Solver[Model]:
+    """``train`` as a solver. Layers are read at once; files, when it runs."""
+    options = method_named(method).training.of(settings)
+    pairs, skipped = paired(images, labels)
+
+    def solver() -> Solver[Model]:
+        gathered = yield from gather(pairs, layout, skipped)
+        return (yield from learn(method, gathered, options))
+
+    return solver()
+
+
+def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[Model]:
+    examples = gathered.examples
+    structures = options.label_values == "structures"
+    if options.label_values == "auto":
+        structures = method != "manifold" or names_structures(examples)
+    if not structures:
+        examples = as_instances(examples)
+    body = yield from method_named(method).code.train(examples, structures, options)
+    first = examples[0].picture
+    values = sorted({item.label for example in examples for item in example.objects})
+    meaning = f"name recurring structures ({', '.join(map(str, values))})" if structures else "are instances"
+    summary = (
+        f"{first.ndim}D {method} model from {sum(len(e.objects) for e in examples)} objects in "
+        f"{len(examples)} {'images' if examples[0].has_image else 'label images, with no appearance'}. "
+        f"Label values {meaning}."
+    )
+    if gathered.skipped:
+        summary += f" Left out, for want of a partner: {', '.join(gathered.skipped)}."
+    channels = first.channels * examples[0].has_image
+    names = gathered.names if structures else {}
+    spacing = tuple(first.spacing.tolist())
+    return Model(method, body, spacing, first.pixel, first.unit, first.direction, channels, structures, summary, names)
+
+
+def paired(images: Any, labels: Any) -> tuple[list[tuple[Any, Any]], list[str]]:
+    """Each image with its labels, and the names of files that have no partner."""
+    if isinstance(labels, str | PathLike) and Path(labels).suffix.lower() == ".tps":
+        return _paired_records(images, read_tps(Path(labels)))
+    if isinstance(labels, str | PathLike) and isinstance(images, str | PathLike):
+        pictures = folders.listed(Path(images), folders.IMAGES)
+        others = folders.listed(Path(labels), folders.IMAGES + folders.OUTLINES)
+        if len(pictures) == len(others) == 1:
+            return [(pictures[0], others[0])], []
+        if Path(images).resolve() == Path(labels).resolve():
+            pictures = [path for path in others if path in pictures or folders.suffix_of(path) in folders.IMAGES]
+            pictures = [path for path in pictures if not folders.has_role(path)]
+        found = folders.partners(pictures, others)
+        if not any(found):
+            raise ValueError(f"No file in {labels} has the name of an image in {images}. Name them alike, as a01.tif and a01_mask.png.")
+        lone = [p for p, partner in zip(pictures, found) if not partner]
+        lone += [p for p in others if p not in found and p not in pictures]
+        return [pair for pair in zip(pictures, found) if pair[1]], [path.name for path in lone]
+    marks = _several(labels, folders.IMAGES + folders.OUTLINES)
+    pictures = [None] * len(marks) if images is None else _several(images, folders.IMAGES)
+    if len(pictures) != len(marks) or not marks:
+        raise ValueError(f"There are {len(pictures)} images and {len(marks)} sets of labels. Give one for each image.")
+    return list(zip(pictures, marks)), []
+
+
+def _several(value: Any, suffixes: Sequence[str]) -> list[Any]:
+    if isinstance(value, str | PathLike):
+        return folders.listed(Path(value), suffixes)
+    values = value if isinstance(value, list | tuple) else [value]
+    return [v if isinstance(v, str | PathLike) else opened(v) for v in values]
+
+
+def _paired_records(images: Any, records: list[Record]) -> tuple[list[tuple[Any, Any]], list[str]]:
+    pictures = _several(images, folders.IMAGES)
+    if not all(isinstance(picture, str | PathLike) for picture in pictures):
+        return paired(pictures, records)
+    found = folders.partners([Path(record.image or "-") for record in records], [Path(p).absolute() for p in pictures])
+    if not any(found):
+        raise ValueError("No IMAGE= line of the TPS file names one of the images. Check the folder.")
+    lone = [record.image or "a specimen" for record, path in zip(records, found) if not path]
+    return [pair for pair in zip(found, records) if pair[0]], lone
+
+
+def gather(pairs: Sequence[tuple[Any, Any]], layout: Layout, skipped: list[str]) -> Solver[Gathered]:
+    examples: list[Example] = []
+    names: dict[int, str] = {}
+    for number, (image, labels) in enumerate(pairs):
+        yield State("Reading the examples", 0)
+        name = _name(image, labels, number)
+        examples += _examples(name, image, labels, layout, names)
+    if not any(example.objects for example in examples):
+        raise ValueError("The labels are empty. Outline some objects first.")
+    return Gathered(_alike(examples), names, skipped)
+
+
+def _name(image: Any, labels: Any, number: int) -> str:
+    for value in (image, labels):
+        if isinstance(value, str | PathLike):
+            return Path(value).name
+        if isinstance(value, Raster | Drawing):
+            return value.name
+    return f"example {number + 1}"
+
+
+def _examples(name: str, image: Any, labels: Any, layout: Layout, names: dict[int, str]) -> Iterator[Example]:
+    raster = None if image is None else as_raster(image, name)
+    marks = labels if isinstance(labels, Record | Result) else marks_of(labels, raster and tuple(raster.data.shape))
+    if raster is None:
+        if isinstance(marks, Record | Result):
+            raise ValueError("Landmarks need their images. Give those too.")
+        source = source_of(grid_for(marks), layout)
+    else:
+        fewer = isinstance(marks, Raster) and len(marks.data.shape) < len(raster.data.shape)
+        source = source_of(raster, layout, len(raster.data.shape) - 1 if fewer else None)
+    objects = _objects(source, marks, names)
+    for frame, picture in enumerate(source.frames):
+        own = tuple(item for item in objects if (item.frame or 0) == frame)
+        if own or not source.timed:  # frames that nobody outlined say nothing
+            yield Example(name, picture, own, raster is not None)
+
+
+def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:
+    """The outlined objects. Named segments get the same value in every example."""
+    shape = source.frames[0].shape
+    if isinstance(marks, Record):
+        return [Object.of_points(marks.pixels(shape), shape)]
+    if isinstance(marks, Drawing) and marks.outlines and all(o.kind == "point" for o in marks.outlines):
+        points = np.concatenate([outline.vertices for outline in outlines_on(source, marks)])
+        return [Object.of_points(points[:, -len(shape) :], shape)]
+    objects = objects_on(source, marks)
+    own = dict(marks.names) if isinstance(marks, Raster) else {}
+    if isinstance(marks, Drawing) and all(o.name and not o.name[0].isdigit() for o in marks.outlines):
+        own = {k: outline.name for k, outline in enumerate(marks.outlines, 1)}
+    if not own or max(Counter(own.values()).values()) > 1:
+        return objects
+    values = {name: value for value, name in names.items()}
+    for value, name in own.items():
+        if name not in values:
+            values[name] = value if value not in names else max(*names, *own) + 1
+            names[values[name]] = name
+    return [replace(item, label=values.get(own.get(item.label, ""), item.label)) for item in objects]
+
+
+def _alike(examples: list[Example]) -> list[Example]:
+    """Measure all examples in one pixel size, and turn them to face the way of the first."""
+    first = examples[0].picture
+    for example in examples:
+        if (example.picture.ndim, example.picture.channels) != (first.ndim, first.channels):
+            raise ValueError(
+                f"{example.name} is {example.picture.ndim}D with {example.picture.channels} channel(s), but "
+                f"{examples[0].name} is {first.ndim}D with {first.channels}. Train on images of one kind."
+            )
+    unit = next((e.picture.unit for e in examples if e.picture.unit), "")
+    sizes = [p.pixel and converted(p.pixel, p.unit, unit) for p in (e.picture for e in examples)]
+    known = sorted(size for size in sizes if size)
+    pixel = known[len(known) // 2] if known else None
+    alike = []
+    for example, size in zip(examples, sizes):
+        picture: Picture = replace(example.picture, pixel=size or pixel, unit=unit).measured_in(pixel)
+        turn = Turn.facing(picture, first.direction)
+        alike.append(replace(example, picture=turn.picture(picture), objects=tuple(map(turn.object, example.objects))))
+    return alike

@@ -1,0 +1,118 @@
+"""Train the region part and each family's boundary part, first without the held-out objects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..examples import Example
+from ..filters import pyramid_step
+from ..grid import Box, corners, grown
+from ..runtime import Solver, State, in_threads
+from .lessons import Lesson, Specimen, boundary_lesson, region_lesson
+from .network import Learner, Network, T
+from .regions import Features, RegionAppearance
+from .scene import Scene
+
+_REGION_ROWS = int(T("N", 400_000))
+_BOUNDARY_ROWS = int(T("NC", 500_000))
+_MOST_IMAGES = 80
+_MOST_CELLS = 40_000_000
+_THICKEST = {2: T("AD", 20), 3: 8}
+_STEPS = int(T("S", 250))
+
+
+class Course:
+    """The scenes of some outlined images, and the networks that learn from them.
+
+    ``depths`` is each family's usual depth; it sets the scale at which appearance looks.
+    """
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        specimens: Sequence[Sequence[Specimen]],
+        depths: Sequence[float],
+        oriented: bool,
+    ) -> None:
+        self.rims = [rim_of(depth) for depth in depths]
+        ndim = examples[0].picture.ndim
+        self.step = max(1.0, min(depths) / (64 if ndim == 2 else 16))
+        excess = min(depths) / self.step / _THICKEST[ndim]
+        self._first = int(np.ceil(np.log2(excess))) + 1 if excess > 1 else 0
+        self._oriented = oriented
+        shown = [k for k, row in enumerate(specimens) if row]
+        most = min(_MOST_IMAGES, len(examples))
+        order = np.random.default_rng(0).permutation(len(examples))
+        order = sorted(order, key=lambda k: k not in shown)[:most]
+        boxes = [self._box(examples[k], specimens[k]) for k in order]
+        cells = np.cumsum([
+            (np.diff(corners(box), axis=0) * examples[k].picture.spacing / self.step).prod()
+            for k, box in zip(order, boxes)
+        ])  # fmt: skip
+        count = max(2, int((cells < _MOST_CELLS).sum()))
+        self.examples = [examples[k] for k in order[:count]]
+        self.specimens = [specimens[k] for k in order[:count]]
+        self.scenes = in_threads(lambda e, box: Scene.of(e.picture, box, self.step), self.examples, boxes)
+
+    def _box(self, example: Example, specimens: Sequence[Specimen]) -> Box:
+        """The part of an image that is near its outlines; all of it, unless it is large."""
+        picture = example.picture
+        spans = np.array([corners(s.item.box) for s in specimens] or [[np.array(picture.shape) // 2] * 2])
+        box = tuple(map(slice, spans[:, 0].min(0), spans[:, 1].max(0)))
+        margin = (400 if picture.ndim == 2 else 24) * self.step * pyramid_step(self._first)
+        return grown(box, margin / picture.spacing, picture.shape)
+
+    def _look(self, scene: Scene) -> Features:
+        return Features(scene, self._first, self._oriented)
+
+    def _lesson(self, family: int | None) -> Lesson:
+        """The region lesson, or a family's boundary lesson."""
+        rows = range(len(self.scenes))
+        if family is None:
+            count = _REGION_ROWS // len(rows)
+            parts = in_threads(
+                lambda k: region_lesson(self.scenes[k], self._look, self.specimens[k], self.rims, count, k), rows
+            )
+            return Lesson.join(parts)
+        own = [[s for s in row if s.family == family] for row in self.specimens]
+        each = min(_BOUNDARY_ROWS // len(self.rims) // max(sum(map(len, own)), 1) + 1, 20_000)
+        parts = in_threads(
+            lambda k: boundary_lesson(self.scenes[k], self.examples[k].picture.spacing, own[k], each, k),
+            [k for k in rows if own[k]],
+        )
+        return Lesson.join(parts)
+
+    def begin(self) -> Solver[None]:
+        """Learn from all but the held-out objects."""
+        self._learners, self._held_out = [], []
+        for family in (None, *range(len(self.rims))):
+            yield State("Sampling the images", 0)
+            lesson = self._lesson(family)
+            hidden = (int(T("H1", 64)), 32) if family is None else (int(T("G1", 96)), int(T("G2", 48)))
+            self._learners.append(Learner(lesson.features, lesson.classes, hidden))
+            self._held_out.append(lesson.held_out)
+        rows = [np.flatnonzero(~held | held.all()) for held in self._held_out]
+        yield from self._study(rows, [256] * 4 + [512] * 4 + [1024] * 2, _STEPS)
+
+    def complete(self) -> Solver[None]:
+        """Go on learning, from every object."""
+        rows = [np.arange(len(held)) for held in self._held_out]
+        yield from self._study(rows, [512] * 4 + [1024] * 3 + [2048] * 3, _STEPS // 2)
+
+    def _study(self, rows: list[np.ndarray], batches: list[int], steps: int) -> Solver[None]:
+        shares = [1.0] + [max(len(self.rims) ** -0.5, 0.3)] * len(self.rims)
+        for done, batch in enumerate(batches):
+            yield State("Learning appearance", done / len(batches))
+            counts = [int(steps * share) for share in shares]
+            in_threads(Learner.study, self._learners, rows, counts, [batch] * len(rows))
+
+    def regions(self) -> RegionAppearance:
+        return RegionAppearance(self._learners[0].network(), self._first, self._oriented)
+
+    def boundaries(self) -> list[Network]:
+        return [learner.network() for learner in self._learners[1:]]
+
+
+def rim_of(depth: float) -> float:
+    """The depth at which the core of an object of a given depth begins."""
+    return max(1.0, T("RIM", 0.25) * depth)

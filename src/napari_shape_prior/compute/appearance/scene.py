@@ -1,0 +1,68 @@
+"""The part of an image that a model looks at, on the model's scale of length and brightness."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..filters import pyramid, pyramid_step
+from ..grid import Box, Grid
+from ..picture import Picture
+from ..runtime import Array
+from ..sampling import sample
+
+DEPTH = 8
+
+
+def normalised(picture: Picture, box: Box, stride: Array | None = None) -> tuple[Array, Grid]:
+    """Read a box with each channel's dark at 0 and its bright at 1, and without hot pixels."""
+    channels, grid = picture.read(box, stride)
+    for channel, (floor, dark, bright, ceiling) in zip(channels, picture.levels(box)):
+        np.clip(channel, floor, ceiling, out=channel)
+        channel -= dark
+        channel /= (bright - dark) or 1
+    return channels, grid
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A pyramid of (channels, *shape) arrays whose first level lies on an isotropic ``grid``."""
+
+    levels: list[Array]
+    grid: Grid
+
+    @classmethod
+    def of(cls, picture: Picture, box: Box, step: float) -> "Scene":
+        """Read a box of a picture, with cells of length ``step``."""
+        return cls.on(*normalised(picture, box, picture.stride(step)), step)
+
+    @classmethod
+    def on(cls, channels: Array, found: Grid, step: float) -> "Scene":
+        """The scene of normalised channels that lie on any grid."""
+        grid = found
+        if not np.allclose(found.step, step):
+            shape = tuple(int(n) + 1 for n in (found.end - found.origin) / step + 0.5)
+            grid = Grid(found.origin, np.full(len(shape), step), shape)
+            channels = np.array([found.carry(channel, grid) for channel in channels])
+        return cls(pyramid(channels, DEPTH), grid)
+
+    def warped(self, matrix: Array) -> "Scene":
+        """The scene that shows at ``x`` what this one has at ``middle + matrix @ (x - middle)``."""
+        offsets = self.grid.positions() - np.float32(self.middle)
+        cells = self.grid.cells(offsets @ np.float32(matrix.T) + np.float32(self.middle))
+        return Scene(pyramid(np.array([sample(c, cells) for c in self.levels[0]]), DEPTH), self.grid)
+
+    @property
+    def middle(self) -> Array:
+        return (self.grid.origin + self.grid.end) / 2
+
+    def grid_of(self, level: int) -> Grid:
+        step = self.grid.step * pyramid_step(level)
+        return Grid(self.grid.origin, step, self.levels[level].shape[1:])
+
+    @cached_property
+    def packed(self) -> tuple[Array, Array]:
+        """All levels in one array, and per level its offset there and its three sizes."""
+        offsets = np.cumsum([0] + [level.size for level in self.levels[:-1]])
+        sizes = [(1, *level.shape[1:])[-3:] for level in self.levels]
+        return np.concatenate([level.ravel() for level in self.levels]), np.c_[offsets, sizes]

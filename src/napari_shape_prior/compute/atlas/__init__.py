@@ -1,0 +1,1 @@
+"""Multi-atlas segmentation: register labelled images to a target, and fuse their labels."""

@@ -1,0 +1,142 @@
+"""The atlases of a model: cropped to their labels, scaled alike, and aligned to one template."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from ..appearance.scene import normalised
+from ..examples import Example
+from ..grid import Box, Grid, corners, grown, shared
+from ..picture import Picture
+from ..registration.linear import register_linear
+from ..registration.texture import Level, cells_for, correlation, textures
+from ..registration.transforms import Affine, pulled
+from ..runtime import Array, Solver, State, in_threads
+
+_OVERVIEW_CELLS = 60_000
+MARGIN = 12
+"""Cells around the labels that registration and fusion look at."""
+
+
+@dataclass(frozen=True, eq=False)
+class Atlas:
+    """An image (float16) and its labels (indices) on one grid.
+
+    ``from_template`` takes the template's positions to this atlas's, and ``portrait`` is its local
+    contrast there, by which atlases are selected.
+    """
+
+    name: str
+    image: Array
+    labels: Array
+    grid: Grid
+    from_template: Affine
+    portrait: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Library:
+    """``values`` are the label values of the indices, 0 first. ``template`` is the mean overview.
+
+    ``fit`` is how well the atlases' overviews typically match it.
+    """
+
+    atlases: tuple[Atlas, ...]
+    values: Array
+    template: Level
+    fit: float
+
+    @cached_property
+    def cells(self) -> list[float]:
+        return cells_for(self.template.grid, _OVERVIEW_CELLS)
+
+    @cached_property
+    def _pyramid(self) -> list[Level]:
+        return textures(self.template, self.cells)
+
+    def align(self, picture: Picture) -> tuple[Affine, float, Level]:
+        """From the template to a picture, the fit of that, and the picture's overview."""
+        seen = overview(picture, self.cells[-1])
+        guess = Affine(np.eye(picture.ndim), np.zeros(picture.ndim))
+        return *register_linear(self._pyramid, textures(seen, self.cells), "affine", guess), seen
+
+    def portrait_of(self, seen: Level, from_template: Affine) -> Array:
+        level = self._pyramid[max(len(self.cells) - 2, 0)]
+        coarse = seen.coarser(float(level.grid.step.min())).contrast()
+        return pulled(coarse.values, coarse.grid, from_template(level.grid.positions())).astype(np.float16)
+
+    def nearest(self, portrait: Array) -> list[Atlas]:
+        """The atlases, the most similar first."""
+        return sorted(self.atlases, key=lambda a: -correlation(np.float32(a.portrait), np.float32(portrait)))
+
+    def region(self, picture: Picture, from_template: Affine) -> Box:
+        """Where in a picture the structures may be."""
+        ends = []
+        for atlas in self.atlases:
+            own = np.array(list(product(*zip(atlas.grid.origin, atlas.grid.end))))
+            ends.append(from_template(atlas.from_template.inverse(own)))
+        return picture.around(np.median(np.min(ends, 1), 0), np.median(np.max(ends, 1), 0))
+
+
+def grey(picture: Picture, box: Box, stride: Array | None = None) -> Level:
+    """A box of a picture as one channel, from about 0 to 1."""
+    channels, grid = normalised(picture, box, stride)
+    return Level(channels[0] if len(channels) == 1 else channels.mean(0), grid)
+
+
+def overview(picture: Picture, cell: float) -> Level:
+    return grey(picture, picture.box, picture.stride(cell)).coarser(cell)
+
+
+def collect(examples: Sequence[Example]) -> Solver[Library]:
+    for example in examples:
+        if not example.has_image or not example.objects:
+            raise ValueError(f"The atlas {example.name} has no {'labels' if example.has_image else 'image'}. Give it some, or leave it out.")
+    values = np.array([0, *sorted({item.label for e in examples for item in e.objects})])
+    cell = float(np.median([cells_for(Grid.over(e.picture.box, e.picture.spacing), _OVERVIEW_CELLS)[-1] for e in examples]))
+    views = []
+    for example in examples:
+        yield State("Reading the atlases", 0)
+        try:
+            views.append(overview(example.picture, cell))
+        except ValueError as error:
+            raise ValueError(f"The atlas {example.name}: {error}") from error
+
+    library = Library((), values, views[_most_typical(views)], 1.0)
+    for final in (False, True):
+        yield State("Aligning the atlases", 0.3 + 0.35 * final)
+        aligned = in_threads(library.align, [example.picture for example in examples])
+        fit = float(np.median([quality for _, quality, _ in aligned]))
+        if not final:
+            grid = library.template.grid
+            good = [pulled(v.values, v.grid, t(grid.positions())) for t, q, v in aligned if q >= 0.6 * fit]
+            library = Library((), values, Level(np.mean(good or [library.template.values], 0), grid), fit)
+    atlases = [_atlas(e, values, t, library.portrait_of(seen, t)) for e, (t, _, seen) in zip(examples, aligned)]
+    return replace(library, atlases=tuple(atlases), fit=fit)
+
+
+def _most_typical(views: Sequence[Level]) -> int:
+    """The image that is most like the others, when all are stretched to one small size."""
+    small = []
+    for view in views:
+        coarse = view.coarser(float((view.grid.step * view.grid.shape).min()) / 16)
+        extent, ndim = coarse.grid.end - coarse.grid.origin, view.values.ndim
+        small.append(coarse.grid.carry(coarse.values, Grid(coarse.grid.origin, extent / 15, (16,) * ndim)))
+    return int(np.argmax([sum(correlation(a, b) for b in small) for a in small]))
+
+
+def _atlas(example: Example, values: Array, from_template: Affine, portrait: Array) -> Atlas:
+    picture = example.picture
+    spans = np.array([corners(item.box) for item in example.objects])
+    low, high = spans[:, 0].min(0), spans[:, 1].max(0)
+    margin = np.maximum(MARGIN / picture.spacing, 0.25 * (high - low))
+    box = grown(tuple(map(slice, low, high)), margin, picture.shape)
+    level = grey(picture, box)
+    labels = np.zeros(level.grid.shape, np.min_scalar_type(len(values)))
+    for item in example.objects:
+        there, here = shared(box, item.box)
+        labels[there][item.mask[here]] = np.searchsorted(values, item.label)
+    return Atlas(example.name, level.values.astype(np.float16), labels, level.grid, from_template, portrait)

@@ -1,0 +1,168 @@
+"""Train a multi-atlas model, and segment with it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..appearance.network import Learner, Network
+from ..appearance.scene import Scene
+from ..examples import Example
+from ..grid import Box, corners
+from ..options import AtlasOptions, AtlasTrainingOptions
+from ..picture import Picture
+from ..registration.texture import Level
+from ..registration.transforms import Affine
+from ..results import Object, Result, objects_in
+from ..runtime import Array, Solver, State, part_of, relay
+from ..search.refine import T
+from ..starts import Start
+from .beliefs import Beliefs
+from .correction import Border, borders, corrected, lesson
+from .fusion import Fused, fuse
+from .library import Atlas, Library, collect, grey
+from .warping import Warped, sound, warp_all
+
+_LEFT_OUT_CELLS = 24_000_000
+"""The budget for leaving atlases out: cells, times the atlases registered to them."""
+_ROWS = 400_000
+
+
+@dataclass(frozen=True, eq=False)
+class AtlasModel:
+    """``trust`` is how far held-out atlases showed that the ``correction`` should be followed."""
+
+    library: Library
+    correction: Network | None
+    trust: float
+
+
+Body = AtlasModel
+
+
+@dataclass(frozen=True, eq=False)
+class AtlasDetails:
+    """What went into a fusion. All arrays cover ``box`` of the target; labels index ``values``."""
+
+    box: Box
+    values: Array
+    warped: tuple[Warped, ...]
+    left_out: tuple[str, ...]
+    fused: Fused
+
+
+def train(examples: Sequence[Example], structures: bool, options: AtlasTrainingOptions) -> Solver[AtlasModel]:
+    if not structures:
+        raise ValueError("Atlases need label values that name recurring structures. Train a manifold for instances.")
+    library = yield from part_of(collect(examples), 0, 0.15)
+    if len(examples) < 4 or not options.learn_correction:
+        return AtlasModel(library, None, 0.0)
+    cases = yield from part_of(_left_out(library), 0.15, 0.75)
+    if len(cases) < 2:
+        return AtlasModel(library, None, 0.0)
+    random, count = np.random.default_rng(0), len(library.values)
+    parts = []
+    for number, (atlas, beliefs) in enumerate(cases):
+        for index, border in _borders(library, _level(atlas), beliefs, atlas.from_template):
+            features, inside = lesson(border, atlas.labels == index, _ROWS // len(cases) // (count - 1), random)
+            parts.append((features, inside[:, None], np.full(len(inside), number % 4 == 1)))
+    features, classes, held_out = map(np.concatenate, zip(*parts))
+    learner = Learner(features, classes, (96, 48))
+    for done, batch in enumerate([256] * 3 + [512] * 3 + [1024] * 2):
+        yield State("Learning to correct", 0.75 + done / 50)
+        learner.study(np.flatnonzero(~held_out), 200, batch)
+    trusts = (0.0, 0.4, 0.7, 1.0)
+    wrong = [sum(_errors(library, learner.network(), trust, *case) for case in cases[1::4]) for trust in trusts]
+    if T("V", 0): print(wrong)
+    for batch in [512] * 3 + [1024] * 2 + [2048] * 3:
+        yield State("Learning to correct", 0.95)
+        learner.study(np.arange(len(held_out)), 120, batch)
+    return AtlasModel(library, learner.network(), trusts[int(np.argmin(wrong))])
+
+
+def _level(atlas: Atlas) -> Level:
+    return Level(atlas.image.astype(np.float32), atlas.grid)
+
+
+def _left_out(library: Library) -> Solver[list[tuple[Atlas, Beliefs]]]:
+    """Segment atlases from the others, as many and from as many as the budget allows."""
+    size, count = np.median([atlas.image.size for atlas in library.atlases]), len(library.atlases)
+    pairs = _LEFT_OUT_CELLS / size
+    targets = int(np.clip(pairs / 6, 2, min(count, 32)))
+    each = int(np.clip(pairs / targets, 3, 12))
+    cases = []
+    for done, atlas in enumerate(library.atlases[:targets]):
+        others = [other for other in library.nearest(atlas.portrait) if other is not atlas][:each]
+        state = State("Leaving atlases out", done / targets)
+        steps = _fused(library, others, _level(atlas), atlas.from_template, AtlasOptions())
+        warped, fused = yield from relay(steps, lambda _, state=state: state)
+        cases.append((atlas, fused.beliefs, np.median([w.fit for w in warped])))
+    usual = np.median([fit for _, _, fit in cases])
+    return [(atlas, beliefs) for atlas, beliefs, fit in cases if fit > 0.6 * usual]
+
+
+def _errors(library: Library, network: Network, trust: float, atlas: Atlas, beliefs: Beliefs) -> int:
+    found = _borders(library, _level(atlas), beliefs, atlas.from_template)
+    return int((corrected(network, trust, beliefs, found).decided()[0] != atlas.labels).sum())
+
+
+def _borders(library: Library, target: Level, beliefs: Beliefs, from_template: Affine) -> Iterator[tuple[int, Border]]:
+    grid = library.template.grid
+    radius = float(np.linalg.norm(grid.end - grid.origin)) / 4
+    canonical = Affine(np.eye(len(grid.shape)) / radius, -(grid.origin + grid.end) / 2 / radius)
+    scene = Scene.on(target.values[None], target.grid, 1.0)
+    return borders(scene, beliefs, target.grid, canonical.after(from_template.inverse), len(library.values))
+
+
+def _fused(
+    library: Library, atlases: Sequence[Atlas], target: Level, from_template: Affine, options: AtlasOptions
+) -> Solver[tuple[list[Warped], Fused]]:
+    deformable = options.registration == "deformable"
+    warped = yield from part_of(warp_all(atlases, target, from_template, deformable), 0, 0.7)
+    kept = sound(warped)
+    if not kept:
+        raise ValueError("No atlas's labels overlap the target. Check that it shows the same anatomy.")
+    votes, images = [w.labels for w in kept], [w.image for w in kept]
+    steps = fuse(votes, len(library.values), options, target.grid.step, target.values, images)
+    return warped, (yield from part_of(steps, 0.7, 1))
+
+
+def segment(
+    picture: Picture, model: AtlasModel, starts: Sequence[Start] | None, options: AtlasOptions, pins: Array
+) -> Solver[Result]:
+    if starts is not None or len(pins):
+        raise ValueError("Atlases place themselves. Leave out the starts and pins.")
+    library = model.library
+    yield State("Aligning the target", 0)
+    from_template, fit, seen = library.align(picture)
+    if fit < max(0.35 * library.fit, 0.12):
+        raise ValueError(
+            f"The target has no overlap with the atlases: it matches them at {fit:.2f}, and they match each other at "
+            f"{library.fit:.2f}. Check that it shows the same anatomy, and that its spacing and orientation are right."
+        )
+    box = library.region(picture, from_template)
+    target = grey(picture, box)
+    chosen = library.nearest(library.portrait_of(seen, from_template))[: options.atlases]
+    warped, fused = yield from part_of(_fused(library, chosen, target, from_template, options), 0.05, 0.9)
+    if model.correction is not None and model.trust and options.correct:
+        yield State("Correcting", 0.9)
+        found = _borders(library, target, fused.beliefs, from_template)
+        fused = replace(fused, beliefs=corrected(model.correction, model.trust, fused.beliefs, found))
+    kept = sound(warped)
+    failed = [w for w in warped if w not in kept]
+    details = AtlasDetails(box, library.values, tuple(warped), tuple(w.name for w in failed), fused)
+    problems = tuple(f"The atlas {w.name} did not register (fit {w.fit:.2f}) and was left out." for w in failed)
+    return replace(result_of(details, picture.shape), problems=problems)
+
+
+def result_of(details: AtlasDetails, shape: tuple[int, ...]) -> Result:
+    """Objects with the atlases' own values, and an uncertainty: one less the winner's share."""
+    winner, share = details.fused.beliefs.decided()
+    low, objects = corners(details.box)[0], []
+    for item in objects_in(winner):
+        box = tuple(slice(s.start + a, s.stop + a) for s, a in zip(item.box, low.tolist()))
+        scores = {"fit": float(share[item.box][item.mask].mean())}
+        objects.append(Object(int(details.values[item.label]), box, item.mask, scores))
+    uncertainty = np.zeros(shape, np.float32)
+    uncertainty[details.box] = 1 - share
+    return Result(shape, tuple(objects), maps={"uncertainty": uncertainty}, details=details)

@@ -1,0 +1,1 @@
+"""Level sets and snakes, with or without a model."""

@@ -1,0 +1,109 @@
+"""A moving outline: a distance function on a grid of its own, within a box of the image."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..grid import Box, Grid, corners, grown
+from ..picture import Picture
+from ..results import Object
+from ..runtime import Array
+from ..shapes.distance import Shape, level_of, redistance
+from .narrow_band import BAND
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """A box of a picture, seen in blocks of ``stride`` pixels."""
+
+    picture: Picture
+    box: Box
+    stride: Array
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.over(self.box, self.picture.spacing, self.stride)
+
+    def read(self) -> Array:
+        """The pixels, as (channels, *shape)."""
+        return self.picture.read(self.box, self.stride)[0]
+
+    def widened(self, cells: float) -> "Window":
+        """The window with a margin of whole blocks, so that the old cells stay where they are."""
+        margin = np.ceil(cells * self.grid.step.max() / self.grid.step).astype(int) * self.stride
+        low, high = corners(self.box)
+        before = np.minimum(margin, low // self.stride * self.stride)
+        box = grown(tuple(map(slice, (low - before).tolist(), (high + margin).tolist())), 0, self.picture.shape)
+        return replace(self, box=box)
+
+    def is_pressed(self, inside: Array, cells: int = 2) -> bool:
+        """Whether a mask comes near a side of the window beyond which the image goes on."""
+        for axis, (span, size) in enumerate(zip(self.box, self.picture.shape)):
+            along = np.moveaxis(inside, axis, 0)
+            if span.start >= self.stride[axis] and along[:cells].any():
+                return True
+            if span.stop < size and along[-cells:].any():
+                return True
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Contour:
+    """``phi`` is the signed distance within the band. A snake also has its ``curve``."""
+
+    label: int
+    window: Window
+    phi: Array
+    curve: Array | None = None
+
+    @classmethod
+    def at_zero(cls, label: int, window: Window, level: Array) -> "Contour":
+        """The contour where any function on the window's grid is zero."""
+        step = window.grid.step
+        return cls(label, window, redistance(level, step, BAND * step.max()))
+
+    @classmethod
+    def around(cls, item: Object, window: Window) -> "Contour":
+        """The contour of a mask."""
+        mask = item.within(window.box)
+        if window.stride.max() == 1:
+            return cls.at_zero(item.label, window, level_of(mask))
+        whole = Picture(mask, window.picture.spacing)
+        cover = whole.read(whole.box, window.stride)[0][0]
+        return cls.at_zero(item.label, window, min(0.5, cover.max() / 2) - cover)
+
+    @property
+    def grid(self) -> Grid:
+        return self.window.grid
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape(self.phi, self.grid)
+
+    @cached_property
+    def is_empty(self) -> bool:
+        return bool(self.phi.min() >= 0)
+
+    def with_room(self) -> "Contour":
+        """The same contour, in a wider window if it has come near the side of its own."""
+        if not self.window.is_pressed(self.phi < 0):
+            return self
+        window = self.window.widened(max(8, 0.3 * max(self.phi.shape)))
+        moved = Contour.at_zero(self.label, window, self.shape.at(window.grid.positions()))
+        return replace(moved, curve=self.curve)
+
+    def to_object(self) -> Object:
+        """The pixels inside."""
+        window = self.window
+        if window.stride.max() == 1:
+            mask = self.phi < 0
+        else:
+            pixels = Grid.over(window.box, window.picture.spacing)
+            mask = np.empty(pixels.shape, bool)
+            for row in range(0, len(mask), 32):  # in slabs: a float for each voxel may not fit
+                origin = pixels.positions(np.eye(mask.ndim)[0] * row)
+                slab = Grid(origin, pixels.step, mask[row : row + 32].shape)
+                mask[row : row + 32] = self.grid.carry(self.phi, slab) < 0
+        curve = None if self.curve is None else self.curve / window.picture.spacing
+        return Object(self.label, window.box, mask, curve=curve).cropped()

@@ -1,0 +1,138 @@
+"""From starts to a result, by level sets or snakes: what is the same with and without a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from ..grid import corners, grown, meeting
+from ..options import ContourOptions, LevelSetOptions, SnakeOptions
+from ..picture import Picture
+from ..results import Object, Result, without_overlap
+from ..runtime import Array, Solver, State
+from ..starts import Start
+from .classic import ClassicGuide, sow
+from .contour import Contour
+from .filament import trace
+from .level_set import move_level_set
+from .narrow_band import Force
+from .settle import Guide, Mover, settle
+from .snake import move_snake
+
+
+def pins_by_label(starts: Sequence[Start], pins: Array) -> dict[int, Array]:
+    """Give each pinned position to the start that is nearest."""
+
+    def gaps(start: Start) -> Array:
+        near = start.position[None] if start.is_click else start.shape.rim
+        return np.linalg.norm(pins[:, None] - near, axis=2).min(1)
+
+    nearest = np.argmin([gaps(start) for start in starts], 0) if len(pins) else np.empty(0)
+    return {start.label: pins[nearest == k] for k, start in enumerate(starts)}
+
+
+def mover(options: ContourOptions, ndim: int, pins: dict[int, Array]) -> Mover:
+    if isinstance(options, SnakeOptions):
+        if ndim != 2:
+            raise ValueError(
+                "A snake is a curve in a 2D image. Use the level set for a volume, or say "
+                "axes='TYX' if the first axis is time."
+            )
+
+        def move(contour: Contour, force: Force) -> Contour:
+            return move_snake(contour, force, options, pins.get(contour.label, np.empty((0, 2))))
+
+        return move
+    return partial(move_level_set, keep_topology=topology_of(options) == "keep")
+
+
+def topology_of(options: ContourOptions) -> str:
+    return options.topology if isinstance(options, LevelSetOptions) else "free"
+
+
+def watched(guide: Guide, move: Mover, preview: Callable[[list[Contour]], Result]) -> Solver[list[Contour]]:
+    """Settle contours, with a state for each round."""
+    contours: list[Contour] = []
+    for done, contours in enumerate(settle(guide, move)):
+        yield State("Moving the outlines", 1 - 0.5 * 0.6**done, partial(preview, contours))
+    return contours
+
+
+def outlines_of(shape: tuple[int, ...], contours: Sequence[Contour]) -> Result:
+    return Result(shape, tuple(c.to_object() for c in contours if c.label and not c.is_empty))
+
+
+def finished(
+    shape: tuple[int, ...], objects: list[Object], exclusive: bool, merge: bool, problems: Sequence[str]
+) -> Result:
+    objects = _merged(objects, shape) if merge else objects
+    if exclusive:
+        objects = [item for item in without_overlap(objects) if item.mask.any()]
+    return Result(shape, tuple(sorted(objects, key=lambda item: item.label)), tuple(problems))
+
+
+def _merged(objects: list[Object], shape: tuple[int, ...]) -> list[Object]:
+    """Join objects that overlap, under the lowest of their labels."""
+    if len(objects) < 2:
+        return objects
+    low, high = np.array([corners(item.box) for item in objects]).transpose(1, 0, 2)
+    touch = meeting(low, high)
+    for i, j in np.argwhere(touch):
+        touch[i, j] = (objects[i].mask & objects[j].within(objects[i].box)).any()
+    count, group = connected_components(touch, directed=False)
+    joined = []
+    for rows in (np.flatnonzero(group == k) for k in range(count)):
+        box = grown(tuple(map(slice, low[rows].min(0), high[rows].max(0))), 0, shape)
+        first = min((objects[k] for k in rows), key=lambda item: item.label)
+        joined.append(replace(first, box=box, mask=np.any([objects[k].within(box) for k in rows], 0)))
+    return joined
+
+
+def segment(picture: Picture, starts: Sequence[Start], options: ContourOptions, pins: Array) -> Solver[Result]:
+    """Move contours from their starts with no model."""
+    pinned, topology = pins_by_label(starts, pins), topology_of(options)
+    move = mover(options, picture.ndim, pinned)
+    objects, problems = [], []
+    if isinstance(options, SnakeOptions):
+        for start in (start for start in starts if start.is_open):
+            yield State("Following lines", 0)
+            objects.append(trace(picture, start, options, pinned[start.label]))
+        starts = [start for start in starts if not start.is_open]
+
+    seedlings = []
+    for seedling in sow(picture, starts, options.force, compete=topology != "merge"):
+        yield State("Growing the starts", 0.5 * len(seedlings) / len(starts))
+        if seedling.growth or not seedling.start.is_click or options.begin == "as-drawn":
+            seedlings.append(seedling)
+        else:
+            problems.append(_unclosed(picture, seedling.start))
+    as_drawn = options.begin == "as-drawn" or topology == "keep"
+    guide = ClassicGuide(picture, seedlings, options, as_drawn)
+    contours = yield from watched(guide, move, partial(outlines_of, picture.shape))
+    for contour, seedling in zip(contours, seedlings):
+        item = contour.to_object()
+        if contour.is_empty:
+            problems.append(
+                f"The outline of start {item.label} vanished: nothing in the image held it. "
+                "Start on the object, lower the smoothing, or raise the balloon."
+            )
+        elif item.mask.sum() > 0.95 * np.prod(picture.shape):
+            problems.append(
+                f"The outline of start {item.label} filled the image: no edge stopped it. "
+                "Start inside the object, lower the balloon, or train a model."
+            )
+        elif seedling.growth is None and options.begin == "grown" and options.force == "auto":
+            problems.append(_unclosed(picture, seedling.start))
+        else:
+            objects.append(item)
+    return finished(picture.shape, objects, True, topology == "merge", problems)
+
+
+def _unclosed(picture: Picture, start: Start) -> str:
+    picture.levels(start.box)  # a constant image has its own message
+    return (
+        f"Start {start.label} found no object: nothing there stands out from its surroundings, "
+        "so an outline would vanish or fill the image. Start on the object, or train a model."
+    )

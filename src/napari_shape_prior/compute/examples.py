@@ -1,0 +1,93 @@
+"""Outlined examples: what every method trains on."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from .grid import corners
+from .picture import Picture
+from .results import Object, without_overlap
+from .runtime import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """The objects outlined in one image. Without ``has_image``, ``picture`` is only their grid."""
+
+    name: str
+    picture: Picture
+    objects: tuple[Object, ...]
+    has_image: bool = True
+
+
+def pieces(item: Object) -> list[Object]:
+    """The connected parts of an object, without specks."""
+    parts, count = ndimage.label(item.mask, np.ones((3,) * item.mask.ndim))
+    if count == 1:
+        return [item]
+    sizes = np.bincount(parts.ravel())[1:]
+    found = []
+    for k, inner in enumerate(ndimage.find_objects(parts), 1):
+        if sizes[k - 1] >= 0.1 * sizes.max():
+            box = tuple(slice(s.start + t.start, s.start + t.stop) for s, t in zip(item.box, inner))
+            found.append(Object(item.label, box, parts[inner] == k))
+    return found
+
+
+def as_instances(examples: Sequence[Example]) -> list[Example]:
+    """Split the objects of images in which one value marks them all, as in a 0/255 mask."""
+    return [
+        replace(example, objects=tuple(pieces(example.objects[0])))
+        if len(example.objects) == 1
+        else example
+        for example in examples
+    ]
+
+
+def overlap_is_usual(examples: Sequence[Example]) -> bool:
+    """Whether any outlined objects share more than a sliver."""
+    for example in examples:
+        for before, after in zip(example.objects, without_overlap(list(example.objects))):
+            if after.mask.sum() < 0.98 * before.mask.sum():
+                return True
+    return False
+
+
+def names_structures(examples: Sequence[Example]) -> bool:
+    """Whether label values name recurring structures, rather than arbitrary instances.
+
+    They do when nearly every image has the same values, and each value keeps its place among
+    the others. Places alone do not settle it for three or more like objects, which labelling
+    tools number in reading order: these must also differ in size or in elongation.
+    """
+    filled = [example for example in examples if example.objects]
+    counts = Counter(item.label for example in filled for item in example.objects)
+    if len(filled) < 2 or sum(counts.values()) < 0.9 * len(counts) * len(filled):
+        return False
+    if len(counts) == 1:  # one structure, unless the value marks a varying number of objects
+        parts = [len(pieces(item)) for example in filled for item in example.objects]
+        return bool(np.median(parts) == 1 or (max(parts) == 2 and np.mean(parts) > 1.8))
+    traits = np.concatenate([_traits(example) for example in filled])
+    values = np.array([item.label for example in filled for item in example.objects])
+    within = sum(traits[values == v].var(0) * n for v, n in counts.items())
+    within = within / (len(values) - len(counts)) + 1e-4
+    total = traits.var(0, ddof=1) + 1e-4
+    keeps_place = within[2:].sum() < 0.2 * total[2:].sum()
+    differs = (within[:2] < 0.5 * total[:2]).any()
+    return bool((within[:2] < 0.15 * total[:2]).any() or (keeps_place and (differs or len(counts) < 3)))
+
+
+def _traits(example: Example) -> Array:
+    """Per object: log size, log elongation, and place relative to the other objects."""
+    rows = []
+    for item in example.objects:
+        cells = (np.argwhere(item.mask) + corners(item.box)[0]) * example.picture.spacing
+        moments = np.linalg.eigvalsh(np.cov(cells.T, ddof=0)) + 0.1
+        rows.append([np.log(len(cells)), np.log(moments[-1] / moments[0]), *cells.mean(0)])
+    traits = np.array(rows)
+    traits[:, 0] -= traits[:, 0].mean()
+    traits[:, 2:] -= traits[:, 2:].mean(0)
+    return traits

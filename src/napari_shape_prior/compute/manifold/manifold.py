@@ -1,0 +1,164 @@
+"""A family of shapes as a manifold: aligned examples, their embedding, and projection onto it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..grid import Grid
+from ..options import EmbeddingOptions
+from ..runtime import Array
+from ..sampling import sample
+from ..search.evidence import Evidence
+from ..search.search import Search
+from ..search.outlines import fit_outlines
+from ..search.refine import T
+from ..shapes.distance import Shape, crossings, redistance
+from ..shapes.pose import align, canonical
+from ..shapes.templates import Fits, Templates
+from . import metrics
+from .embedding import Embedding
+
+_ANCHORS = {2: 160, 3: 48}
+_COARSE = {2: 64, 3: 8}
+_BLENDED = 5
+_LEAST_GAP = {"sobolev": 0.3, "symmetric-difference": 0.1, "hausdorff": 0.05}
+
+
+@dataclass(frozen=True, eq=False)
+class Manifold:
+    """Examples in a canonical frame, with the sizes and tilts in which they were seen.
+
+    ``gaps`` holds each example's distance to its nearest neighbour, and ``linear`` the matrix
+    that takes its canonical frame to its image.
+    """
+
+    templates: Templates
+    embedding: Embedding
+    metric: str
+    radii: tuple[float, float]
+    tilt: float | None
+    gaps: Array
+    linear: Array
+
+    @classmethod
+    def fit(cls, shapes: Sequence[Shape], options: EmbeddingOptions) -> "Manifold":
+        if len(shapes) < 2:
+            raise ValueError(
+                f"A shape manifold needs at least 2 outlined objects, and got {len(shapes)}. "
+                "Outline more; a few dozen work best."
+            )
+        aligned = align(shapes)
+        described = metrics.features(aligned.fields, aligned.grid.step[0], options.metric)
+        distances = metrics.distances(described, described, options.metric)
+        embedding = Embedding.fit(
+            distances,
+            width=options.kernel_width,
+            neighbours=options.neighbours,
+            dimension=options.dimension,
+        )
+        low, high = np.quantile([shape.radius for shape in shapes], [0.02, 0.98])
+        templates = _templates(aligned.fields, aligned.grid, distances)
+        gaps = np.sort(distances, 1)[:, 1]
+        return cls(templates, embedding, options.metric, (low, high), aligned.tilt, gaps, aligned.linear)
+
+    @property
+    def ndim(self) -> int:
+        return self.templates.ndim
+
+    @cached_property
+    def _features(self) -> Array:
+        return self._describe(self.templates.fields)
+
+    def _describe(self, fields: Array) -> Array:
+        return metrics.features(fields, self.templates.grid.step[0], self.metric)
+
+    def distances(self, shapes: Sequence[Shape], fits: Fits) -> Array:
+        """From each shape, in the orientation of its fit, to every example."""
+        fields = [
+            canonical(shape, shape.centre, linear * shape.radius / scale, self.templates.grid)
+            for shape, linear, scale in zip(shapes, fits.linear, fits.scale)
+        ]
+        return metrics.distances(self._describe(np.array(fields)), self._features, self.metric)
+
+    def oddness(self, distances: Array) -> Array:
+        """The distance to the nearest example, as a multiple of what 95% of examples stay under."""
+        return distances.min(1) / max(float(np.quantile(self.gaps, 0.95)), _LEAST_GAP[self.metric])
+
+    def scores(self, shapes: Sequence[Shape], fits: Fits) -> list[dict[str, float]]:
+        """For each shape: how atypical it is in form or size, and where it lies in the embedding."""
+        distances = self.distances(shapes, fits)
+        low, high = np.log(self.radii)
+        size = np.abs(np.log([s.radius for s in shapes]) - (low + high) / 2) / max((high - low) / 2, 0.15)
+        return [
+            {"atypicality": float(odd)} | {f"manifold_{k}": float(c) for k, c in enumerate(point, 1)}
+            for odd, point in zip(np.maximum(self.oddness(distances), size), self.embedding.extend(distances))
+        ]
+
+    def mean_shape(self, members: Array, weights: Array) -> Array:
+        """The weighted mean of examples, as a distance function on the canonical grid.
+
+        Averaging erases thin parts that lie apart. When that costs a tenth of the volume, the
+        heaviest example is bent part of the way towards each of the others instead.
+        """
+        fields = self.templates.fields[members]
+        mean = np.tensordot(weights, fields, 1).astype(np.float32)
+        if (mean < 0).sum() > 0.9 * weights @ (fields < 0).reshape(len(fields), -1).sum(1):
+            return mean
+        grid, heaviest = self.templates.grid, members[[weights.argmax()]]
+        lone = Templates(self.templates.fields, grid, heaviest, heaviest[None], 1, 0.5)
+        at_rest = lone.place(np.zeros(1, int), np.eye(self.ndim)[None], np.zeros((1, self.ndim)))
+        bent = Fits.join([fit_outlines(at_rest, [Shape(field, grid)], (8, 4, 2, 1, 0.5)) for field in fields])
+        moved = [np.tensordot(weights, a, 1)[None] for a in (bent.linear, bent.shift, bent.bend)]
+        linear, shift, bend = (a.astype(np.float32) for a in moved)
+        return Fits(lone, at_rest.anchor, linear, shift, at_rest.blend, bend).render(0, grid)
+
+    def shape_at(self, point: Array) -> Array:
+        """The shape at a point of the embedding, as a distance function on the canonical grid."""
+        return self.mean_shape(*self.embedding.simplex(np.asarray(point, float)))
+
+    def paper_projection(self, shape: Shape, fit: Fits) -> Shape:
+        """The paper's projection of a shape, taken in the pose of its fit."""
+        grid, linear, centre = self.templates.grid, fit.linear[0], fit.shift[0]
+        seen = self._describe(canonical(shape, centre, linear, grid)[None])
+        point = self.embedding.extend(metrics.distances(seen, self._features, self.metric))[0]
+        mean = Shape(self.shape_at(point), grid)
+        rim, step = mean.rim @ linear.T + centre, grid.step * fit.scale[0]
+        low, high = rim.min(0) - 4 * step, rim.max(0) + 4 * step
+        posed = Grid(low, step, tuple(int(n) + 2 for n in (high - low) / step))
+        level = mean.at((posed.positions() - centre) @ np.linalg.inv(linear).T)
+        return Shape(redistance(level, step), posed)
+
+    @cached_property
+    def search_anywhere(self) -> Search:
+        return Search(self.templates, self.radii, None)
+
+
+def _templates(fields: Array, grid: Grid, distances: Array) -> Templates:
+    """Pick anchors that cover the examples, and measure how far a new shape may lie from them."""
+    ndim, count = len(grid.shape), len(fields)
+    anchors = [int(distances.sum(1).argmin())]
+    gaps = distances[anchors[0]]
+    some = slice(None, None, count // 400 + 1)
+    while len(anchors) < min(count, _ANCHORS[ndim]):
+        gain = np.maximum(gaps[some] ** 2 - distances[:, some] ** 2, 0).sum(1)
+        if gain.max() == 0:
+            break
+        anchors.append(int(gain.argmax()))
+        gaps = np.minimum(gaps, distances[anchors[-1]])
+    ranked = np.argsort(distances + np.diag(np.full(count, np.inf)), 1, kind="stable")[:, :-1]
+    rims = [crossings(field) for field in fields[some]]
+    # How far each example's rim lies from each anchor's, and from its nearest neighbour's.
+    off = np.array([[_rms(fields[a], rim) for rim in rims] for a in anchors[: _COARSE[ndim]]])
+    nearest = [_rms(fields[j], rim) for j, rim in zip(ranked[some, 0], rims)]
+    depth = np.median(-fields.reshape(count, -1).min(1))
+    covered = np.quantile(np.minimum.accumulate(off), 0.9, axis=1) < 0.08 * depth
+    coarse = int(covered.argmax()) + 1 if covered.any() else len(off)
+    flexibility = float(max(T("FX",2) * np.sqrt(np.mean(np.square(nearest))), 0.02))
+    return Templates(fields, grid, np.array(anchors), ranked[anchors, :_BLENDED], coarse, flexibility)
+
+
+def _rms(field: Array, cells: Array) -> float:
+    return float(np.sqrt((sample(field, cells) ** 2).mean()))

@@ -1,0 +1,86 @@
+"""Train a manifold model: shapes, then appearance, then the weights, on held-out examples."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..appearance.course import Course, rim_of
+from ..appearance.lessons import Specimen
+from ..examples import Example, overlap_is_usual, pieces
+from ..options import ManifoldOptions
+from ..runtime import Array, Solver, State, part_of
+from ..search.search import Habits
+from ..shapes.distance import Shape
+from .manifold import Manifold
+from .model import USUAL_WEIGHTS, Family, ManifoldModel
+from .tuning import tuned
+
+
+def train(
+    examples: Sequence[Example], structures: bool, options: ManifoldOptions
+) -> Solver[ManifoldModel]:
+    """Learn one family of instances, or with ``structures`` one for each label value."""
+    labels = sorted({o.label for e in examples for o in e.objects}) if structures else [0]
+    specimens: list[list[Specimen]] = []
+    for k, example in enumerate(examples):
+        yield State("Measuring the outlines", 0.08 * k / len(examples))
+        before = sum(map(len, specimens))
+        specimens.append([])
+        for n, item in enumerate(example.objects, before):
+            shape = Shape.of(item, example.picture.spacing)
+            family = labels.index(item.label) if structures else 0
+            # Whole images are held out when there are enough of them.
+            held_out = (k if structures or len(examples) >= 8 else n) % 4 == 1
+            linear = np.eye(shape.phi.ndim) * shape.radius
+            specimens[k].append(Specimen(item, shape, family, linear, held_out))
+
+    families, depths, unseen = [], [], []
+    habits = Habits(recurring=structures, overlapping=overlap_is_usual(examples))
+    for number, label in enumerate(labels):
+        yield State("Learning the shapes", 0.1)
+        places = _whole(examples, specimens, number)
+        own = [specimens[k][j] for k, j in places]
+        if structures and len(own) < 2:
+            raise ValueError(f"Label {label} is outlined only once. Outline it in more images.")
+        manifold = Manifold.fit([specimen.shape for specimen in own], options)
+        for (k, j), linear in zip(places, manifold.linear):
+            specimens[k][j] = replace(specimens[k][j], linear=linear)
+        depths.append(float(np.median([specimen.shape.depth for specimen in own])))
+        unseen.append(np.array([specimen.held_out for specimen in own]))
+        connected = bool(np.mean([len(pieces(specimen.item)) == 1 for specimen in own]) > 0.85)
+        own_habits = replace(habits, connected=connected)
+        families.append(Family(label, manifold, rim_of(depths[-1]), own_habits, USUAL_WEIGHTS, None))
+    if not examples[0].has_image:
+        return ManifoldModel(tuple(families), None, 1.0)
+
+    oriented = structures and any(family.manifold.tilt is not None for family in families)
+    course = Course(examples, specimens, depths, oriented)
+    yield from part_of(course.begin(), 0.15, 0.55)
+    yield State("Weighing shape against appearance", 0.55)
+    families = tuned(_without(_model(families, course), unseen), families, course)
+    yield from part_of(course.complete(), 0.7, 1)
+    return _model(families, course)
+
+
+def _whole(
+    examples: Sequence[Example], specimens: list[list[Specimen]], family: int
+) -> list[tuple[int, int]]:
+    """Where a family's specimens are, without those cut by the border unless too few remain."""
+    places = [(k, j) for k, row in enumerate(specimens) for j, s in enumerate(row) if s.family == family]
+    whole = [(k, j) for k, j in places if not specimens[k][j].item.is_cut(examples[k].picture.shape)]
+    return whole if len(whole) >= max(2, len(places) // 5) else places
+
+
+def _model(families: Sequence[Family], course: Course) -> ManifoldModel:
+    taught = tuple(replace(f, boundary=net) for f, net in zip(families, course.boundaries()))
+    return ManifoldModel(taught, course.regions(), course.step)
+
+
+def _without(model: ManifoldModel, unseen: Sequence[Array]) -> ManifoldModel:
+    """A model whose templates leave out the held-out shapes."""
+    families = tuple(
+        replace(f, manifold=replace(f.manifold, templates=f.manifold.templates.without(held)))
+        for f, held in zip(model.families, unseen)
+    )
+    return replace(model, families=families)

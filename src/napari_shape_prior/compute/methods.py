@@ -1,0 +1,49 @@
+"""The methods that learn from examples. Importing this costs nothing, so that help is quick."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+
+from .options import (
+    AtlasOptions,
+    AtlasTrainingOptions,
+    LevelSetOptions,
+    ManifoldOptions,
+    Options,
+    SnakeOptions,
+    TrainingOptions,
+)
+
+CONTOURS: dict[str, type[Options]] = {"level-set": LevelSetOptions, "snake": SnakeOptions}
+
+
+@dataclass(frozen=True)
+class Method:
+    """A folder of ``compute`` whose ``method`` module has ``Body``, ``train`` and ``segment``.
+
+    ``ways`` names the ways in which its models segment, the default first, with their options.
+    """
+
+    name: str
+    summary: str
+    training: type[TrainingOptions]
+    ways: dict[str, type[Options]]
+
+    @property
+    def code(self) -> ModuleType:
+        return import_module(f"{__package__}.{self.name}.method")
+
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("manifold", "A shape manifold, for the level set and the snake.", ManifoldOptions, CONTOURS),
+        Method("atlas", "Labelled scans, for multi-atlas fusion.", AtlasTrainingOptions, {"atlas": AtlasOptions}),
+    )
+}
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise ValueError(f"There is no method {name!r}. Choose one of: {', '.join(METHODS)}.")
+    return METHODS[name]

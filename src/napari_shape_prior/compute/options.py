@@ -1,0 +1,213 @@
+"""Every option with its default, range and help. Panels and the command line derive from these."""
+
+from collections.abc import Sequence
+from dataclasses import Field, dataclass, field, fields
+from numbers import Real
+from typing import Any, Self
+
+
+def option(
+    default: Any,
+    label: str,
+    explanation: str,
+    *,
+    within: tuple[float, float] | None = None,
+    choices: tuple[str, ...] | None = None,
+    basic: bool = False,
+) -> Any:
+    """Declare an option. A panel shows the ``basic`` ones and folds the rest away."""
+    described = {"label": label, "help": explanation, "within": within, "choices": choices}
+    return field(default=default, metadata={**described, "basic": basic})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            _check(declared, getattr(self, declared.name))
+
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> Self:
+        """Options from keyword arguments, with an error that lists the known ones."""
+        known = [declared.name for declared in fields(cls)]
+        if unknown := [name for name in settings if name not in known]:
+            raise TypeError(f"There is no option {unknown[0]!r} here. Use: {', '.join(known)}.")
+        return cls(**settings)
+
+
+def _check(declared: Field[Any], value: Any) -> None:
+    choices, within = declared.metadata["choices"], declared.metadata["within"]
+    if choices and value not in choices:
+        raise ValueError(f"{declared.name} is {value!r}; choose one of {', '.join(choices)}.")
+    if within:
+        # Options that may vary along a curve take a sequence.
+        values = list(value) if declared.type is not int and hasattr(value, "__len__") else [value]
+        if not values or not all(isinstance(v, Real) and within[0] <= v <= within[1] for v in values):
+            raise ValueError(
+                f"{declared.name} is {value!r}; give a number from {within[0]} to {within[1]}."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddingOptions(Options):
+    metric: str = option(
+        "sobolev",
+        "Shape distance",
+        "How shapes are compared: the W^{1,2} norm of their distance functions, the area that "
+        "they do not share, or the Hausdorff distance.",
+        choices=("sobolev", "symmetric-difference", "hausdorff"),
+    )
+    dimension: int = option(
+        0, "Dimensions", "Dimensions of the embedding; 0 takes them from the data.", within=(0, 6)
+    )
+    neighbours: int = option(
+        0, "Neighbours", "Neighbours of each example; 0 takes them from the data.", within=(0, 200)
+    )
+    kernel_width: float = option(
+        0.0,
+        "Kernel width",
+        "Width of the Gaussian weights, as a shape distance; 0 takes it from the data.",
+        within=(0, 100),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions(Options):
+    label_values: str = option(
+        "auto",
+        "Label values are",
+        "Whether a value names a recurring structure (1 = left lung) or an arbitrary instance "
+        "(nucleus 57). Auto works it out from the examples.",
+        choices=("auto", "structures", "instances"),
+        basic=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManifoldOptions(EmbeddingOptions, TrainingOptions):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProjectionOptions(Options):
+    projection: str = option(
+        "local",
+        "Projection",
+        "Local fits a blend of the nearest examples to the outline, unswayed by hidden parts. "
+        "Paper takes the weighted mean of a Delaunay simplex in the embedding.",
+        choices=("local", "paper"),
+    )
+
+
+def _force(*choices: str, explanation: str) -> Any:
+    return option(
+        "auto",
+        "Follow",
+        "What moves the outline when there is no model. Auto takes the local region term, or "
+        "edges if the object is no brighter or darker than its surroundings. Region is Chan and "
+        f"Vese's term, and local-region allows for uneven lighting. {explanation}",
+        choices=("auto", "region", "local-region", "edges", *choices),
+        basic=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContourOptions(ProjectionOptions):
+    force: str = _force(explanation="")
+    smoothing: float = option(
+        1.0, "Smoothing", "Higher values give rounder outlines.", within=(0, 20), basic=True
+    )
+    prior: float = option(
+        1.0,
+        "Shape prior",
+        "How much a model's shapes count; 1 is the weight that training found.",
+        within=(0, 10),
+        basic=True,
+    )
+    balloon: float = option(
+        0.0, "Balloon", "A steady push outwards, or inwards if negative.", within=(-1, 1)
+    )
+    edge_scale: float = option(
+        1.5, "Edge scale", "The blur under edges and ridges, in pixels.", within=(0.5, 50)
+    )
+    begin: str = option(
+        "grown",
+        "Begin",
+        "Grown first spreads each start by fast marching, or searches with the model. As-drawn "
+        "sets out from the start itself.",
+        choices=("grown", "as-drawn"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LevelSetOptions(ContourOptions):
+    force: str = _force(
+        "front", explanation="Edges is the geodesic contour; front spreads until it meets edges."
+    )
+    topology: str = option(
+        "free",
+        "Topology",
+        "Free lets an outline split and open holes. Keep preserves the pieces and holes of each "
+        "start. Merge also joins objects that meet.",
+        choices=("free", "keep", "merge"),
+        basic=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SnakeOptions(ContourOptions):
+    force: str = _force(
+        "edge-distance",
+        "gvf",
+        "ridges",
+        explanation="Edges is the gradient; edge-distance and gvf (gradient vector flow) reach "
+        "farther; ridges are lines, which open curves follow by default.",
+    )
+    elasticity: float | Sequence[float] = option(
+        1.0, "Elasticity", "How strongly the curve resists stretching.", within=(0, 1000)
+    )
+    stiffness: float | Sequence[float] = option(
+        1.0, "Stiffness", "How strongly the curve resists bending.", within=(0, 1000)
+    )
+    ends: str = option(
+        "fixed",
+        "Ends",
+        "Whether the ends of an open curve stay, or run on to the tips of the line.",
+        choices=("fixed", "free"),
+        basic=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtlasTrainingOptions(TrainingOptions):
+    learn_correction: bool = option(
+        True, "Learn a correction", "Learn the systematic errors of fusion by leaving atlases out."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusionOptions(Options):
+    fusion: str = option(
+        "joint",
+        "Fusion",
+        "How votes are combined: by majority; weighted by each whole image's likeness (global) or "
+        "each patch's (weighted); by STAPLE; by patches with a Potts prior; or jointly, allowing "
+        "for errors that atlases share.",
+        choices=("majority", "global", "weighted", "staple", "patch", "joint"),
+        basic=True,
+    )
+    patch_radius: int = option(2, "Patch radius", "Of the patches that are compared, in pixels.", within=(1, 8))
+    search_radius: int = option(
+        2, "Search radius", "How far to look for a better matching patch, in pixels.", within=(0, 8)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtlasOptions(FusionOptions):
+    atlases: int = option(
+        20, "Atlases used", "How many of the most similar atlases vote.", within=(1, 500), basic=True
+    )
+    registration: str = option(
+        "deformable", "Registration", "Affine is quicker, and less exact.", choices=("deformable", "affine")
+    )
+    correct: bool = option(True, "Correct", "Apply the correction that training learned.")

@@ -1,0 +1,1 @@
+"""Transforms between images, from their intensities or from landmarks."""

@@ -1,0 +1,301 @@
+"""The search: from evidence, and any starts, to one placed template for each object.
+
+1. A basin that stands alone, and that a template fits well, is an object.
+2. Around every other start, templates are tried in all poses, and the best few are refined.
+3. The same is done wherever cores remain unexplained. These candidates must earn their place.
+4. The set that best explains the image is chosen, and each member refined once more.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from skimage.feature import peak_local_max
+
+from ..appearance.boundary import BoundaryView, grain_of
+from ..filters import blur
+from ..results import Object, objects_in
+from ..runtime import Array
+from ..sampling import spread
+from ..shapes.distance import Shape
+from ..shapes.templates import Fits, Templates
+from ..starts import Start, positions_of
+from .basins import basins, flood, painted, parts_of, shape_on
+from .choose import choose, overlaps
+from .evidence import Evidence
+from .outlines import likest
+from .refine import T, refine
+from .scan import extent
+from .search import Search
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """Fits, each with its quality from 0 to 1 and the seed that owns it."""
+
+    fits: Fits
+    owner: Array
+    quality: Array
+
+    def __getitem__(self, rows: Array) -> "Candidates":
+        return Candidates(self.fits[rows], self.owner[rows], self.quality[rows])
+
+    @staticmethod
+    def join(parts: Sequence["Candidates"]) -> "Candidates":
+        owner, quality = (np.concatenate(c) for c in zip(*((p.owner, p.quality) for p in parts)))
+        return Candidates(Fits.join([part.fits for part in parts]), owner, quality)
+
+
+@dataclass(frozen=True, eq=False)
+class Located:
+    """The objects of the starts, in order, and then those that were found besides.
+
+    ``extras`` holds, by row, what clearly belongs to an object but lies outside its fit.
+    """
+
+    fits: Fits
+    quality: Array
+    extras: dict[int, Shape]
+
+
+class Locator:
+    """One search in one scene."""
+
+    def __init__(
+        self,
+        search: Search,
+        evidence: Evidence,
+        boundary: BoundaryView | None,
+        starts: Sequence[Start],
+    ) -> None:
+        self.search, self.evidence, self.boundary, self.starts = search, evidence, boundary, starts
+        self.seeds = positions_of(starts).reshape(-1, search.templates.ndim)
+        self.sketches = {
+            k: start.shape
+            for k, start in enumerate(starts)
+            if not start.is_click and start.shape.radius > 0.55 * search.radii[0]
+        }
+        self._speck = 0.04 * search.least_volume
+
+    def from_starts(self) -> Located | None:
+        """One object for each start, and the unclicked neighbours that adjoin them."""
+        own, others = basins(self.evidence, self.seeds, self._speck)
+        owners = np.array([k for k, basin in enumerate(own) if basin])
+        shapes = [basin.shape for basin in own if basin]
+        pool = [self._like(shapes, owners)]
+        plain = self._is_plain(pool[0], shapes) & [basin.alone for basin in own if basin]
+        unsure = np.setdiff1d(np.arange(len(own)), owners[plain])
+        if len(unsure):
+            pool.append(self._through(unsure))
+        if len(unsure) and not self.search.habits.recurring:
+            pool += self._neighbours(others, Candidates.join(pool[1:]).fits)
+        if sketched := [k for k in unsure if k in self.sketches]:
+            shapes, breadth = [self.sketches[k] for k in sketched], self.search.breadth
+            near = self.search.around(self.evidence, shapes, breadth)
+            pool.append(self._refined(near, np.repeat(sketched, breadth)))
+            like = likest(self.search.templates, shapes, self.search.tilt)
+            sizes = Fits.join([replace(like, linear=like.linear * np.float32(s)) for s in (0.85, 1, 1.15)])
+            pool.append(self._scored(self._sharpen(sizes, (0.3, 0.2, 0.1)), np.tile(sketched, 3)))
+        return self._complete(Candidates.join(pool), everywhere=False)
+
+    def everything(self) -> Located | None:
+        """All objects, with no start."""
+        shapes = self._all_basins()
+        if not shapes:
+            return None
+        pool = [self._like(shapes, self._sow([shape.deepest for shape in shapes]))]
+        seeds = []
+        for shape, plain in zip(shapes, self._is_plain(pool[0], shapes)):
+            count = round(T("SD", 2) * shape.volume / self.search.least_volume) * (not plain)
+            deep = shape.grid.positions(np.argwhere(shape.phi <= max(-T("DP", 1.5) * self.evidence.rim, shape.phi.min())))
+            seeds += list(deep[spread(deep, min(count, len(deep)))]) if count else []
+        if seeds:
+            pool.append(self._through(self._sow(seeds)))
+        return self._complete(Candidates.join(pool), everywhere=True)
+
+    def the_one(self) -> Located:
+        """The best place for a recurring structure, with no start."""
+        grid, low = self.evidence.grid, self.search.radii[0]
+        relief = blur(self.evidence.inside + self.evidence.core, self.evidence.rim * 2 / grid.step)
+        peaks = peak_local_max(relief, max(1, int(low / grid.step[0] / 2)), threshold_rel=0.4, exclude_border=False, num_peaks=4)
+        owners = self._sow(grid.positions(peaks if len(peaks) else np.array([grid.shape]) / 2))
+        pool = [self._through(owners)]
+        if shapes := sorted(self._all_basins(), key=lambda shape: -shape.volume)[:2]:
+            pool.append(self._like(shapes, np.zeros(len(shapes), int)))
+        found = Candidates.join(pool)
+        found = found[np.argsort(-self._worth(found), kind="stable")[:4]]
+        found = self._scored(self._sharpen(found.fits, (0.3, 0.2, 0.1)), found.owner)
+        return self._finished(found[self._worth(found).argmax(keepdims=True)])
+
+    def _neighbours(self, unclicked: Sequence[Object], fits: Fits) -> list[Candidates]:
+        """Candidates for the unclicked basins that some fits would take a piece of."""
+        grid = self.evidence.grid
+        touched = np.zeros(grid.shape, bool)
+        cells = np.clip(np.round(grid.cells(fits.inner)).astype(int), 0, np.array(grid.shape) - 1)
+        touched[tuple(cells.T)] = True
+        shapes = [shape_on(grid, item) for item in unclicked if touched[item.box][item.mask].any()]
+        return [self._like(shapes, self._sow([s.deepest for s in shapes]))] if shapes else []
+
+    def _all_basins(self) -> list[Shape]:
+        found = basins(self.evidence, self.seeds, self._speck)[1]
+        return [shape_on(self.evidence.grid, item) for item in found]
+
+    def _sow(self, seeds: Sequence[Array] | Array) -> Array:
+        """Add seeds that need not yield an object, and return their numbers."""
+        self.seeds = np.concatenate([self.seeds, np.array(seeds, np.float32)])
+        return np.arange(len(self.seeds) - len(seeds), len(self.seeds))
+
+    def _complete(self, pool: Candidates, everywhere: bool) -> Located | None:
+        chosen = self._choose(pool)
+        for _ in range(0 if self.search.habits.recurring else 2):
+            seeds = self._unexplained(chosen.fits, everywhere) if len(chosen.fits) else []
+            if not len(seeds):
+                break
+            pool = Candidates.join([pool, self._through(self._sow(seeds))])
+            chosen = self._choose(pool)
+        return self._finished(chosen) if len(chosen.fits) else None
+
+    def _finished(self, chosen: Candidates) -> Located:
+        fits = self._sharpen(chosen.fits, (0.15, 0.1, 0.05)[: int(T("FS", 1))])
+        extras = self._extras(fits) if self.search.habits.sure_inside else {}
+        return Located(fits, chosen.quality, extras)
+
+    def _like(self, shapes: Sequence[Shape], owners: Array) -> Candidates:
+        fits = likest(self.search.templates, shapes, self.search.tilt)
+        habits = self.search.habits
+        return self._scored(self._sharpen(fits, () if habits.sure_inside and habits.sure_outside else (0.3, 0.2)), owners)
+
+    def _is_plain(self, found: Candidates, shapes: Sequence[Shape]) -> Array:
+        fits = found.fits
+        apart = np.array([np.abs(shape.at(rim)).max() for shape, rim in zip(shapes, fits.rim)])
+        low, high = self.search.radii
+        usual = (fits.scale > 0.9 * low) & (fits.scale < 1.1 * high)
+        return (found.quality > T("PL", 0.9) * self.search.habits.quality) & (apart < 0.5 * fits.depth) & usual & self.search.habits.sure_inside & self.search.habits.sure_outside
+
+    def _through(self, owners: Array) -> Candidates:
+        fits = self.search.through(self.evidence, self.seeds[owners])
+        return self._refined(fits, owners.repeat(self.search.breadth))
+
+    def _refined(self, fits: Fits, owner: Array) -> Candidates:
+        fits = self.evidence.attract(fits, np.geomspace(1, T("RE", 0.4), int(T("IT", 8))))
+        filled, sharp = self.evidence.agreement(fits)
+        rough = Candidates(fits, owner, (filled + sharp) / 2)
+        rough = rough[_best_distinct(rough, self._merit(rough), int(T("KEEP", 5)))]
+        return self._scored(self._sharpen(rough.fits, (0.3, 0.2, 0.1)[: int(T("CR", 2))]), rough.owner)
+
+    def _sharpen(self, fits: Fits, fractions: Sequence[float]) -> Fits:
+        """Refine by the boundary part of appearance."""
+        if self.boundary is None or not fractions:
+            return fits
+        least = T("LE", 3) * grain_of(fits.depth)
+        return refine(fits, self.boundary.observe, [np.maximum(f * fits.depth, least) for f in fractions], T("GIVE", 1))
+
+    def _scored(self, fits: Fits, owner: Array) -> Candidates:
+        filled, sharp = self.evidence.agreement(fits)
+        seen = sharp if self.boundary is None else self.boundary.sharpness(fits)
+        habits = self.search.habits
+        trust = 0.5 if habits.sure_inside and habits.sure_outside else T("TR", 0.15)
+        return Candidates(fits, owner, trust * (filled + sharp) / 2 + (1 - trust) * seen)
+
+    def _worth(self, found: Candidates) -> Array:
+        """The quality of each candidate, less what its size and the starts say against it."""
+        fits, owner, given = found.fits, found.owner, len(self.starts)
+        low, high = self.search.radii
+        worth = found.quality - T("OS", 0.3) * np.clip(np.log(np.maximum(low / fits.scale, fits.scale / high)), 0, 0.5)
+        if not given:
+            return worth
+        slack = np.minimum(fits.depth, 5 * grain_of(fits.depth))
+        outside = fits.distance(np.arange(len(fits)), self.seeds[owner]) / slack
+        exact = (owner < given) & ~np.isin(owner, list(self.sketches))
+        worth -= T("AS", 0.8) * np.clip(outside + 0.1, 0, 2) * exact
+        clicks = self.seeds[:given]
+        near = ((clicks > fits.rim.min(1)[:, None]) & (clicks < fits.rim.max(1)[:, None])).all(2)
+        holder, other = np.nonzero(near & (owner[:, None] != np.arange(given)))
+        taken = np.bincount(holder, fits.distance(holder, clicks[other]) < 0, len(fits))
+        worth -= (T("TK", 0.3) if self.search.habits.overlapping else T("TK2", 1.0)) * taken
+        for k, sketch in self.sketches.items():
+            apart = np.abs(sketch.at(fits.rim[owner == k])).mean(1) / sketch.radius
+            missed = sketch.at(fits.inner[owner == k]).min(1) > 0
+            worth[owner == k] -= T("SK", 0.5) * np.minimum(apart, 0.6) + missed
+        return worth
+
+    def _merit(self, found: Candidates) -> Array:
+        """The volume that each candidate explains, times how far its worth is above the bar."""
+        fits, owner, worth = found.fits, found.owner, self._worth(found)
+        best = np.full(len(self.seeds), -np.inf)
+        np.maximum.at(best, owner, worth)
+        bar = best[owner] - T("Q0", 0.3) * np.maximum(best[owner], 0.1)
+        bar[owner >= len(self.starts)] = T("BAR", 0.8) * self.search.habits.quality
+        if self.search.habits.recurring:
+            return self.search.least_volume * (worth - bar)
+        seen = fits.volume * self.evidence.grid.holds(fits.inner).mean(1)
+        # A poor fit costs as much as an ordinary object, so that none escapes by shrinking.
+        if not self.search.habits.overlapping:
+            seen = self.search.least_volume * (seen / self.search.least_volume) ** T("VE", 0.2)
+        size = np.where(worth > bar, seen, np.maximum(seen, T("LV", 2) * self.search.least_volume))
+        return size * (worth - bar)
+
+    def _choose(self, pool: Candidates) -> Candidates:
+        merit = self._merit(pool)
+        useful = np.flatnonzero((pool.owner < len(self.starts)) | (merit > 0))
+        pool, merit = pool[useful], merit[useful]
+        if not len(useful):
+            return pool
+        cost = T("OV", 0.5) * overlaps(pool.fits, pool.owner[:, None] != pool.owner)
+        return pool[choose(merit, cost, pool.owner, len(self.starts))]
+
+    def _unexplained(self, fits: Fits, everywhere: bool) -> Array:
+        """Seeds in the cores that no fit covers: all of them, or those that adjoin a fit."""
+        grid = self.evidence.grid
+        nearest, _ = painted(fits, grid)
+        margin = self.evidence.rim + grid.step.max()
+        left = (self.evidence.core > 0.5) & (nearest > margin)
+        seeds = []
+        for item in objects_in(parts_of(left, T("UN", 0.12) * self.search.least_volume / grid.step.prod())):
+            if everywhere or nearest[item.box][item.mask].min() < margin + 1.5 * grid.step.max():
+                seeds.append(shape_on(grid, item).deepest)
+        return np.array(seeds, np.float32)
+
+    def _extras(self, fits: Fits) -> dict[int, Shape]:
+        """Flood from the fits over the cores that adjoin them, and keep what reaches far out."""
+        grid, evidence = self.evidence.grid, self.evidence
+        nearest, number = painted(fits, grid)
+        core = evidence.core > 0.5
+        beyond = (evidence.core > T("XC", 0.9)) & (nearest > grid.step.max())
+        if not beyond.any():
+            return {}
+        cores = parts_of(core, 1)
+        claimed = np.bincount(cores[nearest < -evidence.rim], minlength=cores.max() + 1) > 0
+        claimed[0] = False
+        beyond &= claimed[cores]
+        if not beyond.any():
+            return {}
+        markers = np.where(claimed[cores], number * (nearest < 0), core * (len(fits) + 1))
+        flooded = flood(evidence, markers.astype(np.int32))
+        gains = np.bincount(flooded[beyond], minlength=len(fits) + 2) * grid.step.prod()
+        extras = {
+            item.label - 1: shape_on(grid, item)
+            for item in objects_in(flooded)
+            if item.label <= len(fits) and gains[item.label] > 0.01 * fits.volume[item.label - 1]
+        }
+        if self.boundary is None or not extras:
+            return extras
+        to_beat = self.boundary.sharpness(fits[list(extras)]) - T("XM", 0.03)
+        return {
+            row: shape
+            for (row, shape), bar in zip(extras.items(), to_beat)
+            if self.boundary.sharpness_of(shape, fits[row : row + 1]) > bar
+        }
+
+
+def _best_distinct(found: Candidates, merit: Array, keep: int) -> Array:
+    """For each owner, its best fits that did not converge onto a better one."""
+    reach, tolerance = extent(found.fits), T("TOL", 0.4) * found.fits.depth
+    kept = []
+    for k in np.unique(found.owner):
+        rows = np.flatnonzero(found.owner == k)
+        rows = rows[np.argsort(-merit[rows], kind="stable")]
+        alike = np.abs(reach[rows, None] - reach[rows]).max(2) < tolerance[rows]
+        kept.append(rows[~np.tril(alike, -1).any(1)][:keep])
+    return np.concatenate(kept)

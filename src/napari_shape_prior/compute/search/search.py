@@ -1,0 +1,84 @@
+"""What a search knows about a family of objects: its templates, poses and habits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..runtime import Array
+from ..shapes.distance import Shape
+from ..shapes.templates import Fits, Templates
+from .evidence import Evidence
+from .refine import T
+from .scan import Poses
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What the examples showed. The last three come from examples that were held out.
+
+    recurring
+        An image holds one such object, rather than any number.
+    overlapping
+        Objects may share pixels.
+    connected
+        An object is in one piece.
+    quality
+        That of a typical right fit.
+    sure_inside, sure_outside
+        When the region part is confident of an object, or of background, it is right.
+    """
+
+    recurring: bool = False
+    overlapping: bool = False
+    connected: bool = True
+    quality: float = 1.0
+    sure_inside: bool = True
+    sure_outside: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """``radii`` are the smallest and largest radius, and ``tilt`` the largest rotation, or None."""
+
+    templates: Templates
+    radii: tuple[float, float]
+    tilt: float | None
+    habits: Habits = Habits()
+
+    @cached_property
+    def _pinned(self) -> Poses:
+        return Poses.of(self.templates, self.tilt)
+
+    @cached_property
+    def _centred(self) -> Poses:
+        return Poses.of(self.templates, self.tilt, centred=True)
+
+    @cached_property
+    def breadth(self) -> int:
+        """How many candidates to follow: thin shapes have many more ways to lie."""
+        return int(np.clip(T("B", 5) / np.median(self.templates.anatomy.depth), 8, 40))
+
+    @cached_property
+    def least_volume(self) -> float:
+        usual = np.median(self.templates.anatomy.volume)
+        return float(usual * self.radii[0] ** self.templates.ndim)
+
+    @cached_property
+    def reach(self) -> float:
+        """How far an object may extend from a point in it."""
+        farthest = np.linalg.norm(self.templates.anatomy.rim, axis=2).max(1).mean()
+        return float(2 * self.radii[1] * farthest)
+
+    def through(self, evidence: Evidence, seeds: Array) -> Fits:
+        """``breadth`` placements that hold each seed, of any size that the examples had."""
+        low, high = self.radii
+        scales = np.geomspace(low, high, int(np.clip(np.log(high / low) / 0.17 + 1.5, 1, 8)))
+        return self._pinned.scan(evidence, seeds, np.tile(scales, (len(seeds), 1)), self.breadth)
+
+    def around(self, evidence: Evidence, shapes: Sequence[Shape], keep: int) -> Fits:
+        """``keep`` placements near the centre of each shape, and of about its size."""
+        centres = np.array([shape.centre for shape in shapes])
+        scales = np.outer([shape.radius for shape in shapes], [0.8, 0.9, 1.0, 1.11, 1.25])
+        return self._centred.scan(evidence, centres, scales, keep)

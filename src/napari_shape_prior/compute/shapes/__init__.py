@@ -1,0 +1,1 @@
+"""Shapes as signed distance functions, their poses, and deformable templates made of them."""

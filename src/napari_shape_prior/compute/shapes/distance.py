@@ -1,0 +1,113 @@
+"""Signed distance functions, negative inside, by fast marching."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import skfmm
+
+from ..filters import blur
+from ..grid import Grid, corners
+from ..picture import Picture
+from ..results import Object
+from ..runtime import Array
+from ..sampling import sample, slope, unit
+
+
+def redistance(phi: Array, step: Array, band: float = 0.0) -> Array:
+    """The distance to the zero level of ``phi``; with ``band``, clipped to that width."""
+    inside = phi < 0
+    far = band or float(np.linalg.norm(phi.shape * step))
+    if inside.all() or not inside.any():
+        return np.where(inside, -far, far).astype(np.float32)
+    nonzero = np.ascontiguousarray(np.where(phi == 0, 1e-6, phi), np.float64)
+    found = skfmm.distance(nonzero, dx=step, narrow=band, order=2)
+    distance = np.clip(np.abs(np.ma.filled(found, far)), 1e-4, far).astype(np.float32)
+    return np.where(inside, -distance, distance)
+
+
+def level_of(mask: Array) -> Array:
+    """A function that is negative exactly on a mask, whose zero level has no pixel stairs."""
+    smooth = 0.5 - blur(mask, np.full(mask.ndim, 0.8))
+    return np.where(mask, np.minimum(smooth, -0.05), np.maximum(smooth, 0.05))
+
+
+def crossings(phi: Array) -> Array:
+    """Where the zero level cuts the lines between cells, as fractional indices (n, ndim)."""
+    found = []
+    for axis in range(phi.ndim):
+        before = phi[(slice(None),) * axis + (slice(-1),)]
+        after = phi[(slice(None),) * axis + (slice(1, None),)]
+        cut = np.nonzero((before < 0) != (after < 0))
+        points = np.transpose(cut).astype(np.float32)
+        points[:, axis] += before[cut] / (before[cut] - after[cut])
+        found.append(points)
+    return np.concatenate(found)
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """A signed distance function on a grid that holds the whole shape."""
+
+    phi: Array
+    grid: Grid
+
+    @classmethod
+    def of(cls, item: Object, spacing: Array) -> "Shape":
+        """The shape of a mask. A large one is taken at a lower resolution."""
+        margin = 3
+        mask = np.pad(item.mask, margin)
+        cell = (item.mask.sum() * spacing.prod() / 4000 / 3 ** (mask.ndim - 2)) ** (1 / mask.ndim)
+        stride = Picture(mask, spacing).stride(cell)
+        if stride.max() > 1:
+            padded = Picture(np.pad(item.mask, np.outer(margin * stride, [1, 1])), spacing)
+            cover, grid = padded.read(padded.box, stride)
+            level = min(0.5, cover.max() / 2) - cover[0]
+        else:
+            level, grid = level_of(mask), Grid(np.zeros(mask.ndim), spacing, mask.shape)
+        origin = grid.origin + (corners(item.box)[0] - margin * stride) * spacing
+        return cls(redistance(level, grid.step), Grid(origin, grid.step, grid.shape))
+
+    def at(self, positions: Array) -> Array:
+        """The distance at any positions (..., ndim), continued beyond the grid."""
+        cells = self.grid.cells(positions)
+        nearest = np.clip(cells, 0, np.array(self.phi.shape, np.float32) - 1)
+        beyond = (cells - nearest) * self.grid.step.astype(np.float32)
+        return sample(self.phi, nearest) + np.sqrt(np.einsum("...i,...i->...", beyond, beyond))
+
+    def normals(self, positions: Array) -> Array:
+        """Outward unit normals at positions (n, ndim)."""
+        return unit(slope(self.phi, self.grid.cells(positions)) / self.grid.step)
+
+    @cached_property
+    def rim(self) -> Array:
+        """Positions on the boundary."""
+        return self.grid.positions(crossings(self.phi))
+
+    @cached_property
+    def interior(self) -> Array:
+        """The positions of the cells inside."""
+        return self.grid.positions(np.argwhere(self.phi < 0))
+
+    @cached_property
+    def centre(self) -> Array:
+        return self.interior.mean(0)
+
+    @cached_property
+    def radius(self) -> float:
+        """The root mean square distance from the centre: the unit of the canonical frame."""
+        return float(np.sqrt(self.interior.var(0).sum() + (self.grid.step**2).sum() / 12))
+
+    @property
+    def volume(self) -> float:
+        return len(self.interior) * float(self.grid.step.prod())
+
+    @cached_property
+    def depth(self) -> float:
+        """The radius of the largest ball inside."""
+        return float(-self.phi.min())
+
+    @property
+    def deepest(self) -> Array:
+        """The position farthest from the boundary."""
+        return self.grid.positions(np.array(np.unravel_index(self.phi.argmin(), self.phi.shape)))

@@ -1,0 +1,123 @@
+"""Drawn outlines: points, polygons, ellipses and paths, and the pixels that they cover."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from skimage.measure import find_contours
+
+from ..grid import box_between, corners
+from ..results import Object
+from ..runtime import Array, kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """Vertices (n, axes) in pixels, of kind ``point``, ``polygon`` or ``path``.
+
+    A polygon may have further ``rings``, which are holes or other parts, by the even-odd rule.
+    On axes before the last two, a polygon's coordinates are constant: it lies in one plane.
+    """
+
+    kind: str
+    vertices: Array
+    rings: tuple[Array, ...] = ()
+    name: str = ""
+
+    @classmethod
+    def drawn(cls, kind: str, vertices: Array) -> "Outline":
+        """An outline from a napari shape. An ellipse is given by the corners of its box."""
+        vertices = np.asarray(vertices, float)
+        if kind == "ellipse":
+            if len(vertices) != 4:
+                raise ValueError("An ellipse needs the four corners of its box.")
+            angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)[:, None]
+            first, second = (vertices[1] - vertices[0]) / 2, (vertices[3] - vertices[0]) / 2
+            vertices = vertices.mean(0) + np.cos(angles) * first + np.sin(angles) * second
+        return cls("path" if kind in ("line", "path") else "polygon", vertices)
+
+
+def arc_lengths(curve: Array) -> Array:
+    """The distance along a curve from its first vertex to each."""
+    return np.concatenate([[0], np.linalg.norm(np.diff(curve, axis=0), axis=1).cumsum()])
+
+
+def along(curve: Array, fractions: Array) -> Array:
+    """The points at fractions of the length of an open curve."""
+    lengths = arc_lengths(curve)
+    return np.stack([np.interp(fractions * lengths[-1], lengths, c) for c in curve.T], 1)
+
+
+def signed_area(ring: Array) -> float:
+    """Positive when the outward normal is the tangent (dy, dx) turned to (dx, -dy)."""
+    y, x = ring.T
+    return float(y[:-1] @ x[1:] - y[1:] @ x[:-1] + y[-1] * x[0] - y[0] * x[-1]) / 2
+
+
+def rings_of(phi: Array) -> list[Array]:
+    """The closed zero-level curves of a 2D function, in cells, the largest first."""
+    padded = np.pad(phi, 1, "edge")
+    padded[[0, -1]], padded[:, [0, -1]] = np.abs(padded[[0, -1]]), np.abs(padded[:, [0, -1]])
+    rings = [ring[:-1] - 1 for ring in find_contours(padded, 0) if len(ring) > 3]
+    return sorted(rings, key=lambda ring: -abs(signed_area(ring)))
+
+
+def filled(rings: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    """The cells whose centres lie inside rings, by the even-odd rule."""
+    flips = np.zeros((shape[0], shape[1] + 1), bool)
+    for ring in rings:
+        _mark_crossings(np.ascontiguousarray(ring, np.float64), flips)
+    return np.logical_xor.accumulate(flips[:, :-1], axis=1)
+
+
+def distance_to(curve: Array, shape: tuple[int, ...], step: Array, band: float) -> Array:
+    """From each cell to an open curve given in cells, as a length of at most ``band``."""
+    out = np.full(shape, band, np.float32)
+    _near_segments(np.ascontiguousarray(curve * step), step.astype(float), float(band), out)
+    return out
+
+
+def covered(outline: Outline, label: int, shape: tuple[int, ...]) -> Object:
+    """The pixels of a polygon or a path, in a 2D image or in one plane of a volume."""
+    rings = [outline.vertices, *outline.rings]
+    every = np.concatenate(rings)
+    if np.ptp(every[:, :-2], axis=0).any():
+        raise ValueError(f"Outline {label} does not lie in one plane. Draw it on a single slice.")
+    box = box_between(np.round(every.min(0)), np.round(every.max(0)) + 1, shape)
+    low, high = corners(box)
+    flat, size = [(ring - low)[:, -2:] for ring in rings], tuple((high - low)[-2:])
+    if outline.kind == "polygon":
+        mask = filled(flat, size)
+        if len(rings) == 1 and (outline.vertices == np.round(outline.vertices)).all():
+            # Vertices on pixel centres mean that the pixels under the line belong to the shape.
+            mask |= distance_to(np.r_[flat[0], flat[0][:1]], size, np.ones(2), 1) < 1e-3
+    else:
+        mask = distance_to(flat[0], size, np.ones(2), 1) < 0.71
+    mask &= bool(((every[0] > -1) & (every[0] < shape))[:-2].all())
+    curve = outline.vertices if len(shape) == 2 and len(rings) == 1 else None
+    mask = mask.reshape(high - low)
+    return Object(label, box, mask, curve=curve, closed=outline.kind == "polygon")
+
+
+@kernel
+def _mark_crossings(ring: Array, flips: Array) -> None:
+    for k in range(len(ring)):
+        y0, x0, y1, x1 = ring[k - 1, 0], ring[k - 1, 1], ring[k, 0], ring[k, 1]
+        first, last = max(np.ceil(min(y0, y1)), 0), min(np.ceil(max(y0, y1)), flips.shape[0])
+        for y in range(int(min(first, last)), int(last)):
+            x = int(min(max(np.ceil(x0 + (y - y0) / (y1 - y0) * (x1 - x0)), 0), flips.shape[1] - 1))
+            flips[y, x] = not flips[y, x]
+
+
+@kernel
+def _near_segments(curve: Array, step: Array, band: float, out: Array) -> None:
+    for k in range(len(curve) - 1):
+        y0, x0 = curve[k, 0], curve[k, 1]
+        dy, dx = curve[k + 1, 0] - y0, curve[k + 1, 1] - x0
+        top, bottom = (y0 + min(dy, 0) - band) / step[0], (y0 + max(dy, 0) + band) / step[0]
+        left, right = (x0 + min(dx, 0) - band) / step[1], (x0 + max(dx, 0) + band) / step[1]
+        for y in range(int(max(top, 0)), int(min(bottom + 1, out.shape[0]))):
+            for x in range(int(max(left, 0)), int(min(right + 1, out.shape[1]))):
+                py, px = y * step[0] - y0, x * step[1] - x0
+                t = min(max((py * dy + px * dx) / (dy * dy + dx * dx + 1e-12), 0.0), 1.0)
+                out[y, x] = min(out[y, x], np.sqrt((py - t * dy) ** 2 + (px - t * dx) ** 2))

@@ -1,0 +1,1 @@
+"""Images, outlines, landmarks, tables and models, to and from disk."""

@@ -1,0 +1,42 @@
+"""An array with what its file or layer says about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..compute.runtime import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    """``axes`` has one of the letters TCZYX for each axis of ``data``, or is empty if unknown.
+
+    ``affine`` takes an index along the axes other than C to the world, in the same order of
+    axes. For medical files the world is LPS, and ``anatomical`` is set. ``header`` is what the
+    format's library needs to write a result like it. ``names`` are those of label values.
+    A layer has the attributes that place it as ``placement``, which amount to ``in_viewer``.
+    """
+
+    data: Any
+    axes: str = ""
+    affine: Array | None = None
+    unit: str = ""
+    anatomical: bool = False
+    header: Any = None
+    names: Mapping[int, str] = field(default_factory=dict)
+    name: str = "the image"
+    placement: Mapping[str, Any] = field(default_factory=dict)
+    in_viewer: Array | None = None
+
+    @property
+    def layer_attributes(self) -> dict[str, Any]:
+        """What puts a napari layer on this raster."""
+        if self.placement or self.affine is None:
+            return dict(self.placement)
+        letters = self.axes.replace("C", "")
+        units = tuple(self.unit if self.unit and a != "T" else "pixel" for a in letters)
+        attributes: dict[str, Any] = {"units": units, "axis_labels": tuple(letters.lower())} if letters else {}
+        linear = self.affine[:-1, :-1]
+        if np.allclose(linear, np.diag(np.abs(np.diag(linear))), atol=0):
+            return attributes | {"scale": np.diag(linear).copy(), "translate": self.affine[:-1, -1].copy()}
+        return attributes | {"affine": self.affine}

@@ -1,0 +1,28 @@
+"""Units of length, under the names that files and layers give them."""
+
+_METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "in": 0.0254, "angstrom": 1e-10}
+_SPELLINGS = {
+    "nanometer": "nm",
+    "micrometer": "um",
+    "micron": "um",
+    "µm": "um",
+    "μm": "um",
+    "\\u00b5m": "um",
+    "millimeter": "mm",
+    "centimeter": "cm",
+    "meter": "m",
+    "inch": "in",
+    "å": "angstrom",
+}
+
+
+def unit_named(name: str) -> str:
+    """The short name of a unit of length; empty for pixels, and for anything else."""
+    name = name.strip().lower().replace("metre", "meter")
+    name = _SPELLINGS.get(name.removesuffix("s"), name)
+    return name if name in _METRES else ""
+
+
+def converted(length: float, unit: str, to: str) -> float:
+    """A length in another unit. If either is unknown, they are taken to be the same."""
+    return length * _METRES[unit] / _METRES[to] if unit and to else length

@@ -1,0 +1,1 @@
+"""The one place where napari layers become arrays, and results become layers."""

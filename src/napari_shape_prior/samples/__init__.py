@@ -1,0 +1,1 @@
+"""Seeded synthetic samples, for the sample menu, the demo and the tests."""
