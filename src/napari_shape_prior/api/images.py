@@ -55,8 +55,8 @@ def opened(value: Any, as_labels: bool = False) -> Any:
     return snapshot(value) if is_layer(value) else value
 
 
-def as_raster(value: Any, name: str = "the image") -> Raster:
-    value = opened(value)
+def as_raster(value: Any, name: str = "the image", as_labels: bool = False) -> Raster:
+    value = opened(value, as_labels)
     raster = value if isinstance(value, Raster) else None
     if raster is None and not isinstance(value, Drawing) and value is not None:
         raster = Raster(value if hasattr(value, "shape") else np.asarray(value), name=name)

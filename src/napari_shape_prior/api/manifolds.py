@@ -69,9 +69,10 @@ class ShapeManifold:
         """Where the examples lie in the embedding, as (examples, dimensions)."""
         return self._manifold.embedding.coordinates
 
-    def example(self, index: int) -> Array:
-        """The mask of an example, in the canonical pose."""
-        return self._manifold.templates.fields[index] < 0
+    @property
+    def examples(self) -> Array:
+        """The masks of the examples, in the canonical pose."""
+        return self._manifold.templates.fields < 0
 
     def shape_at(self, coordinates: Sequence[float] | Array) -> Array:
         """The weighted mean shape at a point of the embedding, as a mask in the canonical pose."""

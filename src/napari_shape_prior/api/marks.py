@@ -74,6 +74,11 @@ def objects_on(source: Source, marks: Raster | Drawing | Result) -> list[Object]
     return found
 
 
+def labels_on(source: Source, marks: Raster) -> Array:
+    """A label image on the pixels of an image."""
+    return _carried(whole_numbers(marks), _into(source, marks, len(source.shape)), source.shape, marks, source.raster)
+
+
 def outlines_on(source: Source, drawing: Drawing) -> list[Outline]:
     """Outlines in the pixel coordinates of an image."""
     size = len(source.shape)

@@ -110,13 +110,20 @@ def segmenting(
     starts = starts if starts is None or isinstance(starts, Result) else marks_of(starts, source.shape)
     pinned = turn.points(_pins(source, pins)) * frames[0].spacing
 
+    named = replace(source, raster=replace(source.raster, names=model.names if model else {}))
+
     def one(picture: Picture, begun: list[Start] | None) -> Solver[Result]:
         if model is None:
             return solve.segment(picture, begun or [], options, pinned)
         return METHODS[model.method].code.segment(picture, model.body, begun, options, pinned)
 
     def placed(result: Result) -> Result:
-        return replace(turn.back.result(result), source=source)
+        result = replace(turn.back.result(result), source=named)
+        if result.details is None:
+            return result
+        from .fusing import Fusion
+
+        return Fusion.of(result, turn.back)
 
     def restate(state: State) -> State:
         preview = state.preview

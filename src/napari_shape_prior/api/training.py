@@ -81,7 +81,7 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     examples = gathered.examples
     structures = options.label_values == "structures"
     if options.label_values == "auto":
-        structures = method != "manifold" or names_structures(examples)
+        structures = method == "atlas" or names_structures(examples)
     if not structures:
         examples = as_instances(examples)
     body = yield from method_named(method).code.train(examples, structures, options)

@@ -67,6 +67,8 @@ def names_structures(examples: Sequence[Example]) -> bool:
     counts = Counter(item.label for example in filled for item in example.objects)
     if len(filled) < 2 or sum(counts.values()) < 0.9 * len(counts) * len(filled):
         return False
+    if any(item.points is not None for example in filled for item in example.objects):
+        return True
     if len(counts) == 1:  # one structure, unless the value marks a varying number of objects
         parts = [len(pieces(item)) for example in filled for item in example.objects]
         return bool(np.median(parts) == 1 or (max(parts) == 2 and np.mean(parts) > 1.8))

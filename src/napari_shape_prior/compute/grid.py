@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from .runtime import Array
 from .sampling import resample
@@ -44,17 +46,20 @@ def shared(first: Box, second: Box) -> tuple[Box, Box]:
 
 
 def meeting(low: Array, high: Array) -> Array:
-    """Which of the boxes with corners (n, ndim) intersect which others, as (n, n)."""
-    meets = ~np.eye(len(low), dtype=bool)
-    for a, b in zip(low.T, high.T):
-        meets &= (a[:, None] < b) & (a < b[:, None])
-    return meets
+    """The pairs (k, 2) of boxes that intersect, given their corners (n, ndim). The lower is first."""
+    if len(low) < 2:
+        return np.empty((0, 2), int)
+    pairs = KDTree((low + high) / 2).query_pairs((high - low).max(), p=np.inf, output_type="ndarray")
+    a, b = pairs.T
+    pairs = pairs[((low[a] < high[b]) & (low[b] < high[a])).all(1)]
+    return pairs[np.lexsort(pairs.T[::-1])]
 
 
-def clusters(low: Array, high: Array) -> list[Array]:
-    """Indices of boxes, grouped so that boxes of different groups do not intersect."""
-    count, group = connected_components(meeting(low, high), directed=False)
-    return [np.flatnonzero(group == k) for k in range(count)]
+def groups_of(count: int, pairs: Array) -> list[Array]:
+    """The indices below ``count``, grouped so that each pair is in one group."""
+    links = csr_array((np.ones(len(pairs)), tuple(np.reshape(pairs, (-1, 2)).astype(int).T)), (count, count))
+    groups, group = connected_components(links, directed=False)
+    return [np.flatnonzero(group == k) for k in range(groups)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,8 @@ from importlib import import_module
 from types import ModuleType
 
 from .options import (
+    AsmOptions,
+    AsmTrainingOptions,
     AtlasOptions,
     AtlasTrainingOptions,
     LevelSetOptions,
@@ -38,6 +40,7 @@ METHODS = {
     method.name: method
     for method in (
         Method("manifold", "A shape manifold, for the level set and the snake.", ManifoldOptions, CONTOURS),
+        Method("asm", "An active shape model, from masks or landmarks.", AsmTrainingOptions, {"asm": AsmOptions}),
         Method("atlas", "Labelled scans, for multi-atlas fusion.", AtlasTrainingOptions, {"atlas": AtlasOptions}),
     )
 }

@@ -211,3 +211,21 @@ class AtlasOptions(FusionOptions):
         "deformable", "Registration", "Affine is quicker, and less exact.", choices=("deformable", "affine")
     )
     correct: bool = option(True, "Correct", "Apply the correction that training learned.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AsmTrainingOptions(TrainingOptions):
+    modes: int = option(
+        0, "Modes", "Modes of variation to keep; 0 keeps 99.5% of the variance.", within=(0, 500)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AsmOptions(Options):
+    appearance: str = option(
+        "auto",
+        "Appearance",
+        "Learned local appearance, or the lecture's profiles. Auto takes the one that did better "
+        "on held-out examples.",
+        choices=("auto", "learned", "profiles"),
+    )

@@ -1,6 +1,7 @@
 """An image as the methods see it: read piece by piece, as floats, whatever its type or size."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class Picture:
     pixel: float | None = None
     unit: str = ""
     direction: Array | None = None
+    fixed_levels: Array | None = None
 
     @property
     def ndim(self) -> int:
@@ -78,30 +80,52 @@ class Picture:
             )
         return np.moveaxis(pixels, -1, 0) if pixels.ndim > self.ndim else pixels[None]
 
+    @property
+    def length_unit(self) -> str:
+        """What to call lengths in ``pixel``'s unit."""
+        return self.unit or ("units" if self.pixel else "px")
+
     def levels(self, box: Box) -> Array:
         """Per channel: floor, dark, bright and ceiling, surveyed over a wide area around a box.
 
         Dark and bright are percentiles, widened if objects are too sparse to reach them. Floor
         and ceiling are the extremes that are not lone pixels.
         """
+        if self.fixed_levels is not None:
+            return self.fixed_levels
         low, high = corners(box)
         half = np.maximum((high - low) / 2, _SURVEY ** (1 / self.ndim))
         area = box_between((low + high) / 2 - half, (low + high) / 2 + half, self.shape)
         size = np.prod(np.diff(corners(area), axis=0), dtype=float)
         coarseness = max(1, int((size / _SURVEY / 4) ** (1 / self.ndim)))
-        levels = []
-        for channel in self.read(area, np.full(self.ndim, coarseness))[0]:
-            floor, ceiling = solid_range(channel)
-            few = channel.ravel()[:: channel.size // 50_000 | 1]
-            dark, bright = np.percentile(np.clip(few, floor, ceiling), [0.5, 99.7])
-            dark = min(dark, bright - (bright - floor) / 3)
-            levels.append((floor, dark, max(bright, dark + (ceiling - dark) / 3), ceiling))
-        if all(floor >= ceiling for floor, _, _, ceiling in levels):
-            raise ValueError(
-                "The image is constant, so it shows no object. Check that the right image or "
-                "channel is chosen."
-            )
-        return np.array(levels, np.float32)
+        return _levels([self.read(area, np.full(self.ndim, coarseness))[0]])
+
+    def surveyed(self) -> "Picture":
+        """The picture with one set of levels for all its parts, from patches spread over it."""
+        count, side = (8, 384) if self.ndim == 2 else (4, 48)
+        firsts = [np.linspace(0, max(n - side, 0), min(count, -(-n // side))).astype(int) for n in self.shape]
+        boxes = (box_between(np.array(low), np.add(low, side), self.shape) for low in product(*firsts))
+        levels = _levels([self.read(box)[0] for box in boxes])
+        span = levels[:, 2] - levels[:, 1]  # the patches may have missed the extremes
+        levels[:, 0], levels[:, 3] = levels[:, 0] - span, levels[:, 3] + span
+        return replace(self, fixed_levels=levels)
+
+
+def _levels(patches: list[Array]) -> Array:
+    levels = []
+    for parts in zip(*patches):
+        floors, ceilings = zip(*map(solid_range, parts))
+        floor, ceiling = min(floors), max(ceilings)
+        few = np.concatenate([part.ravel()[:: part.size * len(parts) // 50_000 | 1] for part in parts])
+        dark, bright = np.percentile(np.clip(few, floor, ceiling), [0.5, 99.7])
+        dark = min(dark, bright - (bright - floor) / 3)
+        levels.append((floor, dark, max(bright, dark + (ceiling - dark) / 3), ceiling))
+    if all(floor >= ceiling for floor, _, _, ceiling in levels):
+        raise ValueError(
+            "The image is constant, so it shows no object. Check that the right image or "
+            "channel is chosen."
+        )
+    return np.array(levels, np.float32)
 
 
 def rounded(spacing: Array) -> Array:

@@ -1,6 +1,6 @@
 """What every method returns: objects, each with its box, whole mask and scores."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -63,6 +63,12 @@ class Object:
         box = tuple(slice(s.start + t.start, s.start + t.stop) for s, t in zip(self.box, found[0]))
         return replace(self, box=box, mask=self.mask[found[0]].copy())
 
+    def moved(self, by: Array) -> "Object":
+        """The same object, so many pixels further along each axis."""
+        box = tuple(slice(s.start + a, s.stop + a) for s, a in zip(self.box, by.tolist()))
+        curve, points = (p if p is None else p + by for p in (self.curve, self.points))
+        return replace(self, box=box, curve=curve, points=points)
+
     def largest_part(self) -> "Object":
         parts, count = ndimage.label(self.mask, np.ones((3,) * self.mask.ndim))
         if count < 2:
@@ -90,18 +96,21 @@ def objects_in(labels: Array) -> list[Object]:
     ]
 
 
+def overlapping(objects: Sequence[Object]) -> Iterator[tuple[int, int, Array]]:
+    """The pairs of objects that share pixels, and those pixels where their boxes intersect."""
+    spans = np.array([corners(item.box) for item in objects])
+    for i, j in meeting(spans[:, 0], spans[:, 1]).tolist() if len(objects) > 1 else []:
+        in_i, in_j = shared(objects[i].box, objects[j].box)
+        if (both := objects[i].mask[in_i] & objects[j].mask[in_j]).any():
+            yield i, j, both
+
+
 def without_overlap(objects: list[Object]) -> list[Object]:
     """Give each shared pixel to the object in which it lies deepest, or the first on a tie."""
-    if len(objects) < 2:
-        return objects
-    low, high = np.array([corners(item.box) for item in objects]).transpose(1, 0, 2)
     depths: dict[int, Array] = {}
     masks: dict[int, Array] = {}
-    for i, j in np.argwhere(np.triu(meeting(low, high))):
+    for i, j, both in overlapping(objects):
         in_i, in_j = shared(objects[i].box, objects[j].box)
-        both = objects[i].mask[in_i] & objects[j].mask[in_j]
-        if not both.any():
-            continue
         for k in {i, j} - depths.keys():
             masks[k] = objects[k].mask.copy()
             depth = ndimage.distance_transform_edt(np.pad(masks[k], 1))

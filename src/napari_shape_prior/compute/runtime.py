@@ -1,9 +1,10 @@
 """How work runs: compiled kernels, threads, and solvers as generators of states."""
 
 import os
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -19,6 +20,7 @@ T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
 Array: TypeAlias = NDArray[Any]
 
+_threads: ContextVar[int | None] = ContextVar("threads", default=None)
 _FAST = {"contract", "reassoc", "arcp", "nsz"}
 
 
@@ -47,12 +49,23 @@ def serial_blas() -> AbstractContextManager[Any]:
     return _libraries().limit(limits=1, user_api="blas")
 
 
+@contextmanager
+def threads_limited(count: int | None) -> Iterator[None]:
+    """Let ``in_threads`` use so many threads, as when each core has a process of its own."""
+    token = _threads.set(count)
+    try:
+        yield
+    finally:
+        _threads.reset(token)
+
+
 def in_threads(function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
-    """Map over all cores, keeping the order."""
+    """Map over all cores, keeping the order. Calls within those threads start no more."""
     rows = list(zip(*columns))
-    if len(rows) < 2:
+    count = min(len(rows), _threads.get() or os.cpu_count() or 1)
+    if count < 2:
         return [function(*row) for row in rows]
-    with ThreadPoolExecutor(min(len(rows), os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(count, initializer=_threads.set, initargs=(1,)) as pool:
         return list(pool.map(lambda row: function(*row), rows))
 
 

@@ -66,3 +66,10 @@ def partners(images: Sequence[Path], others: Sequence[Path]) -> list[Path | None
 
 def _key(path: Path) -> str:
     return _ROLE.sub("", stem_of(path).casefold())
+
+
+def result_suffix(image: Path) -> str:
+    """The kind of file in which the result for an image keeps its geometry."""
+    suffix = suffix_of(image)
+    own = {".nhdr": ".nrrd", ".mhd": ".mha", ".seg.nrrd": ".nrrd"}
+    return own.get(suffix, suffix) if suffix in MEDICAL else ".tif"

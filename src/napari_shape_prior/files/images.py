@@ -28,14 +28,7 @@ def read_image(path: Path, as_labels: bool = False) -> Raster:
             raster = microscopy.read_picture(path, as_labels)
         else:
             raise ValueError(f"its kind is none of {' '.join(IMAGES)}.")
-    return replace(raster, name=path.name)
-
-
-def result_suffix(image: Path) -> str:
-    """The kind of file in which the result for an image keeps its geometry."""
-    suffix = suffix_of(image)
-    own = {".nhdr": ".nrrd", ".mhd": ".mha", ".seg.nrrd": ".nrrd"}
-    return own.get(suffix, suffix) if suffix in MEDICAL else ".tif"
+    return replace(raster, name=path.name, path=path)
 
 
 def write_image(path: Path, data: Array, like: Raster) -> None:

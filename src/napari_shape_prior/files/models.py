@@ -52,6 +52,7 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, by convention ``*.shapeprior``."""
+        check_destination(Path(path))
         arrays: list[Array] = []
         document = {"kind": _SIGNATURE, "format": FORMAT, "model": _encoded(self, arrays)}
         with replacing(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
@@ -63,13 +64,22 @@ class Model:
                     npy.write_array(file, np.ascontiguousarray(array), allow_pickle=False)
 
 
+def check_destination(path: Path) -> None:
+    """A model replaces only a model, so that a slip of the hand costs no image."""
+    if path.exists() and path.suffix != SUFFIX and path.stat().st_size and not _begins_as_model(path):
+        raise ValueError(f"{path} exists and is not a model. Save under another name, *{SUFFIX}.")
+
+
+def _begins_as_model(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"model.json" in file.read(48)
+
+
 def load(path: str | PathLike[str]) -> Model:
     """Open a saved model. No code in the file is run."""
     path = Path(path)
     with reading(path):
-        with path.open("rb") as file:
-            ours = b"model.json" in file.read(48)
-        if not ours:
+        if not _begins_as_model(path):
             raise ValueError("it is not a shape-prior model. Choose a file that training saved.")
         try:
             with zipfile.ZipFile(path) as archive:

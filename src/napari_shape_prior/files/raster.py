@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..compute.runtime import Array
@@ -25,6 +26,7 @@ class Raster:
     header: Any = None
     names: Mapping[int, str] = field(default_factory=dict)
     name: str = "the image"
+    path: Path | None = None
     placement: Mapping[str, Any] = field(default_factory=dict)
     in_viewer: Array | None = None
 

@@ -22,7 +22,7 @@ _MOST_DENSE_ROWS = 100_000
 
 def kept_of(raster: Raster) -> dict[str, Any]:
     """The metadata by which a layer remembers its file."""
-    return {SOURCE: {"anatomical": raster.anatomical, "header": raster.header, "names": raster.names}}
+    return {SOURCE: {"anatomical": raster.anatomical, "header": raster.header, "names": raster.names, "path": raster.path}}
 
 
 def features_of(result: Result) -> dict[str, list[Any]]:

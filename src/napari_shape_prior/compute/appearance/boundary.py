@@ -4,6 +4,7 @@ The region part cannot tell whose pixel it sees, nor find an edge between two li
 This part knows which way is out, how large the object is, and which part of the shape is near.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -64,19 +65,25 @@ def _taps(ndim: int) -> Array:
 
 def describe(scene: Scene, probes: Probes, mirror: Array | None = None) -> Array:
     """Features (n, f): the patch around each probe, in its own frame and contrast."""
-    count, ndim = probes.positions.shape
+    ndim = probes.positions.shape[1]
     normals = as_triples(probes.normals)
     first = unit(np.cross(normals, np.float32([1, 0, 0] if ndim == 2 else [0.8, 0.48, 0.36])))
     frames = np.stack([normals, first, np.cross(normals, first)], 1).astype(np.float32)
     if mirror is not None:
         frames[mirror, 1] *= -1
-    cells = as_triples(scene.grid.cells(probes.positions))
-    grain = (probes.grain / scene.grid.step[0]).astype(np.float32)
-    taps, channels = _taps(ndim), len(scene.levels[0])
-    width = channels * (len(taps) + 2)
-    out = np.empty((count, width + 3 * ndim), np.float32)
-    _patches(*scene.packed, channels, taps, cells, frames, grain, out)
-    out[:, width : width + ndim], out[:, width + ndim :] = probes.normals, probes.place
+    out = patches(scene, probes.positions, frames, probes.grain, _taps(ndim), 3 * ndim)
+    out[:, -3 * ndim : -2 * ndim], out[:, -2 * ndim :] = probes.normals, probes.place
+    return out
+
+
+def patches(scene: Scene, positions: Array, frames: Array, grain: Array, taps: Array, spare: int = 0) -> Array:
+    """Per channel: the image at ``taps`` along the rows of ``frames``, its mean and its contrast.
+
+    ``spare`` more columns are left for the caller to fill.
+    """
+    channels, cells = len(scene.levels[0]), as_triples(scene.grid.cells(positions))
+    out = np.empty((len(cells), channels * (len(taps) + 2) + spare), np.float32)
+    _patches(*scene.packed, channels, taps, cells, frames, np.float32(grain / scene.grid.step[0]), out)
     return out
 
 
@@ -93,14 +100,15 @@ class BoundaryView:
         found = in_threads(lambda part: self.network(describe(self.scene, part))[:, 0], parts)
         return np.clip(np.concatenate([np.empty(0, np.float32), *found]), -LIMIT, LIMIT)
 
-    def _profiles(self, fits: Fits, offsets: Array) -> Array:
-        """The probability of being inside, at ``offsets`` (fits, k) along each rim normal."""
+    def _profiles(self, fits: Fits, offsets: Array, points: int | None = None) -> Array:
+        """The probability of being inside, at ``offsets`` (fits, k) along the first rim normals."""
         count, ndim = offsets.shape[1], fits.templates.ndim
-        moves = offsets.astype(np.float32)[:, None, :, None] * fits.normals[:, :, None]
-        place = np.concatenate([fits.canonical_rim, fits.canonical_normals], 2)
+        rim, normals = fits.rim[:, :points], fits.normals[:, :points]
+        moves = offsets.astype(np.float32)[:, None, :, None] * normals[:, :, None]
+        place = np.concatenate([fits.canonical_rim, fits.canonical_normals], 2)[:, :points]
         probes = Probes(
-            (fits.rim[:, :, None] + moves).reshape(-1, ndim),
-            fits.normals.reshape(-1, ndim).repeat(count, 0),
+            (rim[:, :, None] + moves).reshape(-1, ndim),
+            normals.reshape(-1, ndim).repeat(count, 0),
             grain_of(fits.depth).repeat(moves[0, ..., 0].size),
             place.reshape(-1, 2 * ndim).repeat(count, 0),
         )
@@ -113,27 +121,47 @@ class BoundaryView:
         offset, weight = peak(padded, reach)
         return offset, weight * self.scene.grid.holds(fits.rim)
 
+    def promise(self, fits: Fits) -> Array:
+        """A quick, lenient ``sharpness``, for fits that have not been refined."""
+        inside = self._profiles(fits, 0.2 * fits.depth[:, None] * [-1, 1], 8 * fits.templates.ndim)
+        return (inside[..., 0] - inside[..., 1]).mean(1)
+
     def sharpness(self, fits: Fits) -> Array:
         """Per fit, from 0 to 1, how surely its rim has inside on one side, outside on the other."""
         inside = self._profiles(fits, grain_of(fits.depth)[:, None] * [-1.5, 1.5])
         seen = self.scene.grid.holds(fits.rim)
         return ((inside[..., 0] - inside[..., 1]) * seen).sum(1) / np.maximum(seen.sum(1), 1)
 
-    def sharpness_of(self, shape: Shape, fit: Fits) -> float:
-        """The same for the rim of any shape that stands for the object of one fit."""
-        rim = shape.rim[:: len(shape.rim) // 200 + 1]
-        rim = rim[self.scene.grid.holds(rim)]
-        normals, grain = shape.normals(rim), grain_of(fit.depth).repeat(len(rim))
-        place = place_on(fit, rim, normals)
-        sides = [Probes(rim + side * grain[:, None] * normals, normals, grain, place) for side in (-1.5, 1.5)]
-        inner, outer = (expit(self.log_odds(side)) for side in sides)
-        return float((inner - outer).sum() / max(len(rim), 1))
+    def sharpness_of(self, shapes: Sequence[Shape], fits: Fits) -> Array:
+        """The same for the rims of any shapes, each of which stands for the object of a fit."""
+        parts = []
+        for row, (shape, grain) in enumerate(zip(shapes, grain_of(fits.depth))):
+            rim = shape.rim[:: len(shape.rim) // (40 * shape.phi.ndim) + 1]
+            seen = self.scene.grid.holds(rim - 1.5) & self.scene.grid.holds(rim + 1.5)
+            rim = rim[seen] if seen.any() else rim
+            normals = shape.normals(rim)
+            sides = rim[:, None] + grain * np.float32([[-1.5], [1.5]]) * normals[:, None]
+            parts.append(_across(fits, row, sides, normals))
+        inside = expit(self.log_odds(Probes.join(parts))).reshape(-1, 2)
+        sizes = np.array([len(part.grain) // 2 for part in parts])
+        return np.add.reduceat(inside[:, 0] - inside[:, 1], sizes.cumsum() - sizes) / sizes
+
+    def across(self, fit: Fits, positions: Array, normals: Array) -> Array:
+        """The probability of being inside, at positions (points, k, ndim) along rim normals."""
+        return expit(self.log_odds(_across(fit, 0, positions, normals))).reshape(positions.shape[:2])
 
 
-def place_on(fit: Fits, positions: Array, normals: Array) -> Array:
+def _across(fits: Fits, row: int, positions: Array, normals: Array) -> Probes:
+    count, ndim = positions.shape[1:]
+    place = place_on(fits, row, positions.mean(1), normals).repeat(count, 0)
+    grain = np.full(len(place), grain_of(fits.depth[row]))
+    return Probes(positions.reshape(-1, ndim), normals.repeat(count, 0), grain, place)
+
+
+def place_on(fits: Fits, row: int, positions: Array, normals: Array) -> Array:
     """Points of one fit's boundary, and their normals, in the canonical frame."""
-    turn = fit.linear[0] / fit.scale[0]
-    return np.concatenate([(positions - fit.shift[0]) @ turn / fit.scale[0], normals @ turn], 1)
+    turn = fits.linear[row] / fits.scale[row]
+    return np.concatenate([(positions - fits.shift[row]) @ turn / fits.scale[row], normals @ turn], 1)
 
 
 @kernel

@@ -160,9 +160,8 @@ def result_of(details: AtlasDetails, shape: tuple[int, ...]) -> Result:
     winner, share = details.fused.beliefs.decided()
     low, objects = corners(details.box)[0], []
     for item in objects_in(winner):
-        box = tuple(slice(s.start + a, s.stop + a) for s, a in zip(item.box, low.tolist()))
         scores = {"fit": float(share[item.box][item.mask].mean())}
-        objects.append(Object(int(details.values[item.label]), box, item.mask, scores))
+        objects.append(Object(int(details.values[item.label]), item.box, item.mask, scores).moved(low))
     uncertainty = np.zeros(shape, np.float32)
     uncertainty[details.box] = 1 - share
     return Result(shape, tuple(objects), maps={"uncertainty": uncertainty}, details=details)

@@ -1,6 +1,6 @@
 """The forces of the lecture, for contours that have no model to guide them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,12 +32,14 @@ class Seedling:
     growth: Growth | None
 
 
-def sow(picture: Picture, starts: Sequence[Start], force: str, compete: bool) -> Iterator[Seedling]:
-    """Grow every start, in the way that suits a force."""
+def sow(picture: Picture, starts: Sequence[Start], force: str, compete: bool, only: Collection[int] = ()) -> Iterator[Seedling]:
+    """Grow every start, or ``only`` those of some labels, in the way that suits a force."""
     positions = positions_of(starts)
     ways = ("region", "edges") if force in _BY_REGION else ("edges", "region")
 
     for k, start in enumerate(starts):
+        if only and start.label not in only:
+            continue
         rivals = np.delete(positions, k, 0) if compete else positions[:0]
         yield Seedling(start, grow(picture, start, rivals, ways))
 

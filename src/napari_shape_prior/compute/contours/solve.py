@@ -1,16 +1,16 @@
 """From starts to a result, by level sets or snakes: what is the same with and without a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from ..grid import corners, grown, meeting
+from ..grid import corners, groups_of, grown
 from ..options import ContourOptions, LevelSetOptions, SnakeOptions
 from ..picture import Picture
-from ..results import Object, Result, without_overlap
+from ..results import Object, Result, overlapping, without_overlap
 from ..runtime import Array, Solver, State
 from ..starts import Start
 from .classic import ClassicGuide, sow
@@ -78,20 +78,16 @@ def _merged(objects: list[Object], shape: tuple[int, ...]) -> list[Object]:
     if len(objects) < 2:
         return objects
     low, high = np.array([corners(item.box) for item in objects]).transpose(1, 0, 2)
-    touch = meeting(low, high)
-    for i, j in np.argwhere(touch):
-        touch[i, j] = (objects[i].mask & objects[j].within(objects[i].box)).any()
-    count, group = connected_components(touch, directed=False)
     joined = []
-    for rows in (np.flatnonzero(group == k) for k in range(count)):
+    for rows in groups_of(len(objects), np.array([(i, j) for i, j, _ in overlapping(objects)])):
         box = grown(tuple(map(slice, low[rows].min(0), high[rows].max(0))), 0, shape)
         first = min((objects[k] for k in rows), key=lambda item: item.label)
         joined.append(replace(first, box=box, mask=np.any([objects[k].within(box) for k in rows], 0)))
     return joined
 
 
-def segment(picture: Picture, starts: Sequence[Start], options: ContourOptions, pins: Array) -> Solver[Result]:
-    """Move contours from their starts with no model."""
+def segment(picture: Picture, starts: Sequence[Start], options: ContourOptions, pins: Array, only: Collection[int] = ()) -> Solver[Result]:
+    """Move contours from their starts with no model. With ``only`` some labels, the rest just compete."""
     pinned, topology = pins_by_label(starts, pins), topology_of(options)
     move = mover(options, picture.ndim, pinned)
     objects, problems = [], []
@@ -102,7 +98,7 @@ def segment(picture: Picture, starts: Sequence[Start], options: ContourOptions, 
         starts = [start for start in starts if not start.is_open]
 
     seedlings = []
-    for seedling in sow(picture, starts, options.force, compete=topology != "merge"):
+    for seedling in sow(picture, starts, options.force, topology != "merge", only):
         yield State("Growing the starts", 0.5 * len(seedlings) / len(starts))
         if seedling.growth or not seedling.start.is_click or options.begin == "as-drawn":
             seedlings.append(seedling)

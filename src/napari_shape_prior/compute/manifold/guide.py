@@ -130,7 +130,10 @@ class ModelGuide:
         fits = [member.fit for member in self.members]
         low = np.array([contour.grid.origin for contour in contours])
         high = np.array([contour.grid.end for contour in contours])
-        near = meeting(low, high)
+        near: list[list[int]] = [[] for _ in contours]
+        for i, j in meeting(low, high).tolist():
+            near[i].append(j)
+            near[j].append(i)
 
         papers: dict[int, Shape] = {}
         if self.options.projection == "paper":
@@ -145,14 +148,14 @@ class ModelGuide:
             prior = papers[k].at(positions) if papers else fit.render(0, grid)
             rival = np.full(grid.shape, np.inf, np.float32)
             close = contour.phi < contour.phi.max()
-            for j in np.flatnonzero(near[k]):
+            for j in near[k]:
                 theirs = fits[j].distance(np.zeros(1), positions[close][None])[0]
                 rival[close] = np.minimum(rival[close], theirs)
             probed = np.abs(contour.phi) < _PROBED * grid.step.max()
             cells = np.argwhere(probed).astype(np.float32)
             guide = blur(T("NM",0.5) * contour.phi + (1 - T("NM",0.5)) * np.clip(prior, contour.phi.min(), contour.phi.max()), 1.2 * grid.step.min() / grid.step)
             normals = unit(slope(guide, cells) / grid.step)
-            place = place_on(fit, positions[probed] - prior[probed][:, None] * normals, normals)
+            place = place_on(fit, 0, positions[probed] - prior[probed][:, None] * normals, normals)
             probes = Probes(positions[probed], normals, np.full(len(cells), grain), place)
             inside, core = (sight.grid.carry(odds, grid) for odds in (sight.inside, sight.core))
             return Terms(inside, core, core.copy(), probed, prior / grain, rival / grain), probes

@@ -6,152 +6,99 @@ from functools import partial
 
 import numpy as np
 
-from ..appearance.scene import Scene
 from ..contours import solve
 from ..contours.contour import Contour
-from ..grid import Box, clusters, corners
 from ..options import ContourOptions
 from ..picture import Picture
-from ..results import Object, Result
-from ..runtime import Array, Solver, State
-from ..sampling import sample
-from ..search.locate import Locator
+from ..results import Object, Result, without_overlap
+from ..runtime import Array, Solver, finish, part_of
 from ..search.outlines import likest
+from ..search.refine import T
 from ..shapes.distance import Shape
 from ..shapes.templates import Fits
 from ..starts import Start
-from .guide import Member, ModelGuide, members_of
+from ..tiles import SIDE, tiled
+from .finding import find
+from .guide import Member, ModelGuide
+from .judging import judge, scored
 from .model import ManifoldModel, Sight
-from .shapes_only import plain_sights
 from .training import train
 
 Body = ManifoldModel
-__all__ = ["Body", "segment", "train"]
+__all__ = ["Body", "judge", "segment", "train"]
+
+_MANY_STARTS = 600
 
 
 def segment(
-    picture: Picture,
-    model: ManifoldModel,
-    starts: Sequence[Start] | None,
-    options: ContourOptions,
-    pins: Array,
+    picture: Picture, model: ManifoldModel, starts: Sequence[Start] | None, options: ContourOptions, pins: Array
 ) -> Solver[Result]:
     """Outline the object at each start, or without starts every object that the model finds."""
+    habits = model.families[0].habits
+    cells = np.prod(picture.shape * picture.spacing / model.step)
+    crowded = starts is None or len(starts) > _MANY_STARTS
+    if crowded and not habits.recurring and not len(pins) and cells > 2.5 * SIDE[picture.ndim] ** picture.ndim:
+        solve_tile = partial(_segment, model=model, options=options, pins=pins)
+        margin = model.families[0].search.reach + model.context / 2
+        return tiled(picture, starts, solve_tile, model.step, margin, not habits.overlapping)
+    return _segment(picture, starts, model, options, pins)
+
+
+def _segment(
+    picture: Picture, starts: Sequence[Start] | None, model: ManifoldModel, options: ContourOptions, pins: Array
+) -> Solver[Result]:
     move = solve.mover(options, picture.ndim, solve.pins_by_label(starts or [], pins))
-    yield State("Searching for shapes", 0)
-    members: list[Member] = []
-    if starts is None:
-        members = _found(picture, model)
-    else:
-        reach = max(family.search.reach for family in model.families)
-        spans = np.array([corners(start.box) for start in starts]) * picture.spacing
-        for rows in clusters(spans[:, 0] - reach, spans[:, 1] + reach):
-            group = [starts[k] for k in rows]
-            members += _started(picture, model, group, reach, options)
-            yield State("Searching for shapes", 0.5 * len(members) / (len(members) + len(starts)))
+    members = yield from part_of(find(picture, model, starts, options), 0, 0.5)
     guide = ModelGuide(picture, members, options)
     contours = yield from solve.watched(guide, move, partial(solve.outlines_of, picture.shape))
-    return _result(picture, model, members, contours, solve.topology_of(options) == "merge")
-
-
-def _found(picture: Picture, model: ManifoldModel) -> list[Member]:
-    if model.regions is None:
-        raise ValueError(
-            "This model was trained on shapes alone, so it cannot find objects by itself. "
-            "Give starts, or train it with the images."
-        )
-    members = []
-    for sight in model.look(Scene.of(picture, picture.box, model.step)):
-        locator = Locator(sight.family.search, sight.evidence, sight.boundary, [])
-        found = members_of(locator.the_one() if sight.family.label else locator.everything(), sight, [])
-        for number, member in enumerate(sorted(found, key=lambda m: tuple(m.fit.shift[0])), 1):
-            member.label = sight.family.label or number
-        members += found
-    return members
-
-
-def _started(
-    picture: Picture, model: ManifoldModel, starts: list[Start], reach: float, options: ContourOptions
-) -> list[Member]:
-    """Search around some starts, in a wider area if an object turns out to be abnormally large."""
-    spans = np.array([corners(start.box) for start in starts]) * picture.spacing
-    low, high = spans[:, 0].min(0), spans[:, 1].max(0)
-    while True:
-        box = picture.around(low - reach - model.context, high + reach + model.context)
-        if model.regions is None:
-            sights = plain_sights(picture, box, model, starts, options)
-        else:
-            sights = model.look(Scene.of(picture, box, model.step))
-        members = []
-        for sight, own in zip(sights, _by_family(sights, starts)):
-            if own:
-                members += _members(sight, own, options)
-        if not any(m.extra and _leaves(m.extra, box, picture, model.context / 2) for m in members):
-            return members
-        reach = 2 * reach + model.context
-
-
-def _members(sight: Sight, starts: list[Start], options: ContourOptions) -> list[Member]:
-    search = sight.family.search
-    locator = Locator(search, sight.evidence, sight.boundary, starts)
-    members = members_of(locator.from_starts(), sight, starts)
-    for member, start in zip(members, starts):
-        if (start.settled or options.begin == "as-drawn") and not start.is_click:
-            member.fit, member.drawn = likest(search.templates, [start.shape], search.tilt), start
-    return members
-
-
-def _leaves(shape: Shape, box: Box, picture: Picture, margin: float) -> bool:
-    low, high = corners(box)
-    before = (shape.rim.min(0) < low * picture.spacing + margin) & (low > 0)
-    after = (shape.rim.max(0) > high * picture.spacing - margin) & (high < picture.shape)
-    return bool((before | after).any())
-
-
-def _by_family(sights: Sequence[Sight], starts: Sequence[Start]) -> list[list[Start]]:
-    """Give each start to the family that the image shows there; on a tie, that of its label."""
-    groups: list[list[Start]] = [[] for _ in sights]
-    for start in starts:
-        places = start.position[None] if start.is_click or len(sights) == 1 else start.shape.interior
-        odds = [
-            sample(s.inside, s.grid.cells(places)).mean() + (s.family.label == start.label)
-            for s in sights
-        ]
-        groups[int(np.argmax(odds))].append(start)
-    return groups
-
-
-def _result(
-    picture: Picture, model: ManifoldModel, members: list[Member], contours: list[Contour], merge: bool
-) -> Result:
-    objects, problems = [], []
-    for family in model.families:
-        kept: list[tuple[Member, Object]] = []
-        for member, contour in zip(members, contours):
-            if member.label and member.sight.family.manifold is family.manifold:
-                item = contour.to_object()
-                if item.mask.any():
-                    kept.append((member, item.largest_part() if family.habits.connected else item))
-                else:
-                    problems.append(
-                        f"The outline of object {member.label} vanished: the model sees only "
-                        "background there. Start on an object, or add examples that look like it."
-                    )
-        if kept:
-            shapes = [_whole_shape(picture, member, item) for member, item in kept]
-            scores = family.manifold.scores(shapes, Fits.join([member.fit for member, _ in kept]))
-            objects += [
-                replace(item, scores={"fit": member.quality, **more})
-                for (member, item), more in zip(kept, scores)
-            ]
+    found = [(m, _object(m, contour)) for m, contour in zip(members, contours) if m.label]
+    found = _rescued(picture, found, starts or [], options)
+    problems = [
+        f"The outline of start {item.label} vanished: the model sees only background there. "
+        "Start on an object, or add examples that look like it."
+        for _, item in found
+        if starts is not None and not item.mask.any()
+    ]
+    groups: dict[Sight, list[tuple[Member, Object]]] = {}
+    for member, item in found:
+        if item.mask.any():
+            groups.setdefault(member.sight, []).append((member, item))
+    objects = []
+    for sight, group in groups.items():
+        objects += scored(picture, sight, [item for _, item in group], Fits.join([m.fit for m, _ in group]))
     exclusive = not model.families[0].habits.overlapping
-    return solve.finished(picture.shape, objects, exclusive, merge, problems)
+    return solve.finished(picture.shape, objects, exclusive, solve.topology_of(options) == "merge", problems)
 
 
-def _whole_shape(picture: Picture, member: Member, item: Object) -> Shape:
-    """The shape by which to judge an object: for one that the border cuts, that of its fit."""
-    if item.is_cut(picture.shape):
-        whole = member.fit.shape(0)
-        if whole.phi.min() < 0:
-            return whole
-    return Shape.of(item, picture.spacing)
+def _object(member: Member, contour: Contour) -> Object:
+    item = contour.to_object()
+    return item.largest_part() if member.sight.family.habits.connected else item
+
+
+def _rescued(
+    picture: Picture, found: list[tuple[Member, Object]], starts: Sequence[Start], options: ContourOptions
+) -> list[tuple[Member, Object]]:
+    """Where the model makes little or nothing of a click, outline what stands out there.
+
+    The user says that there is an object, and it may be unlike any example. Its scores show that.
+    """
+    clicks = {start.label: start for start in starts if start.is_click}
+    lost = {
+        item.label
+        for member, item in found
+        if item.label in clicks
+        and (
+            not item.within(clicks[item.label].box).any() and member.quality < 0.6 * member.sight.family.habits.quality
+            or item.mask.sum() * picture.spacing.prod() < T("RS", 0.05) * member.sight.family.search.least_volume
+        )
+    }
+    if not lost:
+        return found
+    plain = finish(solve.segment(picture, starts, type(options)(), np.empty((0, picture.ndim)), only=lost))
+    others = [item for _, item in found if item.label not in lost]
+    mended = {}
+    for item in plain.objects:
+        free = item.mask & ~np.any([o.within(item.box) for o in others] or [item.mask & False], 0)
+        if free.sum() > 0.5 * item.mask.sum():
+            mended[item.label] = replace(item, mask=free).cropped()
+    return [(member, mended.get(item.label, item)) for member, item in found]

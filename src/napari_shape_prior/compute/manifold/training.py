@@ -1,7 +1,7 @@
 """Train a manifold model: shapes, then appearance, then the weights, on held-out examples."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,10 +17,38 @@ from .model import USUAL_WEIGHTS, Family, ManifoldModel
 from .tuning import tuned
 
 
-def train(
-    examples: Sequence[Example], structures: bool, options: ManifoldOptions
-) -> Solver[ManifoldModel]:
+@dataclass(frozen=True, eq=False)
+class Apprentice:
+    """A model that has yet to learn from its held-out examples, and so can be judged on them.
+
+    ``places`` says, for each family, which ``specimens`` its manifold's examples are.
+    """
+
+    trial: ManifoldModel
+    families: list[Family]
+    specimens: list[list[Specimen]]
+    places: list[list[tuple[int, int]]]
+    course: Course | None
+
+    def complete(self) -> Solver[ManifoldModel]:
+        if self.course is None:
+            return self.trial
+        yield from self.course.complete()
+        return _model(self.families, self.course)
+
+
+def train(examples: Sequence[Example], structures: bool, options: ManifoldOptions) -> Solver[ManifoldModel]:
     """Learn one family of instances, or with ``structures`` one for each label value."""
+    if any(item.points is not None for example in examples for item in example.objects):
+        raise ValueError("A manifold learns from outlines, not points. Give masks, or train an asm.")
+    learner = yield from part_of(apprentice(examples, structures, options), 0, 0.7)
+    return (yield from part_of(learner.complete(), 0.7, 1))
+
+
+def apprentice(
+    examples: Sequence[Example], structures: bool, options: ManifoldOptions, keep_cut: bool = False
+) -> Solver[Apprentice]:
+    """Learn from all but the held-out examples. ``keep_cut`` keeps shapes that the border cuts."""
     labels = sorted({o.label for e in examples for o in e.objects}) if structures else [0]
     specimens: list[list[Specimen]] = []
     for k, example in enumerate(examples):
@@ -35,11 +63,12 @@ def train(
             linear = np.eye(shape.phi.ndim) * shape.radius
             specimens[k].append(Specimen(item, shape, family, linear, held_out))
 
-    families, depths, unseen = [], [], []
+    families, depths, unseen, all_places = [], [], [], []
     habits = Habits(recurring=structures, overlapping=overlap_is_usual(examples))
     for number, label in enumerate(labels):
         yield State("Learning the shapes", 0.1)
-        places = _whole(examples, specimens, number)
+        places = _whole(examples, specimens, number, keep_cut)
+        all_places.append(places)
         own = [specimens[k][j] for k, j in places]
         if structures and len(own) < 2:
             raise ValueError(f"Label {label} is outlined only once. Outline it in more images.")
@@ -52,24 +81,23 @@ def train(
         own_habits = replace(habits, connected=connected)
         families.append(Family(label, manifold, rim_of(depths[-1]), own_habits, USUAL_WEIGHTS, None))
     if not examples[0].has_image:
-        return ManifoldModel(tuple(families), None, 1.0)
+        return Apprentice(ManifoldModel(tuple(families), None, 1.0), families, specimens, all_places, None)
 
     oriented = structures and any(family.manifold.tilt is not None for family in families)
     course = Course(examples, specimens, depths, oriented)
-    yield from part_of(course.begin(), 0.15, 0.55)
-    yield State("Weighing shape against appearance", 0.55)
+    yield from part_of(course.begin(), 0.2, 0.8)
+    yield State("Weighing shape against appearance", 0.8)
     families = tuned(_without(_model(families, course), unseen), families, course)
-    yield from part_of(course.complete(), 0.7, 1)
-    return _model(families, course)
+    return Apprentice(_model(families, course), families, specimens, all_places, course)
 
 
 def _whole(
-    examples: Sequence[Example], specimens: list[list[Specimen]], family: int
+    examples: Sequence[Example], specimens: list[list[Specimen]], family: int, keep_cut: bool
 ) -> list[tuple[int, int]]:
     """Where a family's specimens are, without those cut by the border unless too few remain."""
     places = [(k, j) for k, row in enumerate(specimens) for j, s in enumerate(row) if s.family == family]
     whole = [(k, j) for k, j in places if not specimens[k][j].item.is_cut(examples[k].picture.shape)]
-    return whole if len(whole) >= max(2, len(places) // 5) else places
+    return whole if not keep_cut and len(whole) >= max(2, len(places) // 5) else places
 
 
 def _model(families: Sequence[Family], course: Course) -> ManifoldModel:

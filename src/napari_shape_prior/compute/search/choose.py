@@ -9,7 +9,9 @@ from ..shapes.templates import Fits
 
 def overlaps(fits: Fits, wanted: Array) -> Array:
     """The volume that each pair of fits shares, as (n, n), for the pairs marked in ``wanted``."""
-    rows, others = np.nonzero(meeting(fits.rim.min(1), fits.rim.max(1)) & wanted)
+    pairs = meeting(fits.rim.min(1), fits.rim.max(1))
+    pairs = pairs[wanted[tuple(pairs.T)]]
+    rows, others = np.concatenate([pairs, pairs[:, ::-1]]).T
     shared = np.zeros(wanted.shape, np.float32)
     inside = fits.distance(others, fits.inner[rows, :24]) < 0
     shared[rows, others] = inside.mean(1) * fits.volume[rows]

@@ -88,6 +88,8 @@ class Locator:
         unsure = np.setdiff1d(np.arange(len(own)), owners[plain])
         if len(unsure):
             pool.append(self._through(unsure))
+        for k in unsure if len(own) < 4 else []:
+            pool += [] if k in self.sketches else self._swept(k)
         if len(unsure) and not self.search.habits.recurring:
             pool += self._neighbours(others, Candidates.join(pool[1:]).fits)
         if sketched := [k for k in unsure if k in self.sketches]:
@@ -123,7 +125,7 @@ class Locator:
         pool = [self._through(owners)]
         if shapes := sorted(self._all_basins(), key=lambda shape: -shape.volume)[:2]:
             pool.append(self._like(shapes, np.zeros(len(shapes), int)))
-        found = Candidates.join(pool)
+        found = Candidates.join(pool + self._swept(None))
         found = found[np.argsort(-self._worth(found), kind="stable")[:4]]
         found = self._scored(self._sharpen(found.fits, (0.3, 0.2, 0.1)), found.owner)
         return self._finished(found[self._worth(found).argmax(keepdims=True)])
@@ -136,6 +138,19 @@ class Locator:
         touched[tuple(cells.T)] = True
         shapes = [shape_on(grid, item) for item in unclicked if touched[item.box][item.mask].any()]
         return [self._like(shapes, self._sow([s.deepest for s in shapes]))] if shapes else []
+
+    def _swept(self, start: int | None) -> list[Candidates]:
+        """Where the region part is unsure, candidates by the boundary part, at a start or anywhere."""
+        habits = self.search.habits
+        if self.boundary is None or self.search.tilt is None or (habits.sure_inside and habits.sure_outside):
+            return []
+        fits = self.search.everywhere(self.evidence, int(T("EV", 2400)) // self.search.templates.ndim ** 2 * 2)
+        if start is not None:
+            fits = fits[fits.distance(np.arange(len(fits)), np.tile(self.seeds[start], (len(fits), 1))) < 0]
+        if not len(fits):
+            return []
+        best = fits[np.argsort(-self.boundary.promise(fits), kind="stable")[: int(T("EK", 24)) // fits.templates.ndim]]
+        return [self._scored(self._sharpen(best, (0.3, 0.2)), np.full(len(best), start or 0))]
 
     def _all_basins(self) -> list[Shape]:
         found = basins(self.evidence, self.seeds, self._speck)[1]
@@ -281,12 +296,9 @@ class Locator:
         }
         if self.boundary is None or not extras:
             return extras
-        to_beat = self.boundary.sharpness(fits[list(extras)]) - T("XM", 0.03)
-        return {
-            row: shape
-            for (row, shape), bar in zip(extras.items(), to_beat)
-            if self.boundary.sharpness_of(shape, fits[row : row + 1]) > bar
-        }
+        theirs = fits[list(extras)]
+        gain = self.boundary.sharpness_of(list(extras.values()), theirs) - self.boundary.sharpness(theirs)
+        return {row: shape for (row, shape), more in zip(extras.items(), gain) if more > -T("XM", 0.03)}
 
 
 def _best_distinct(found: Candidates, merit: Array, keep: int) -> Array:

@@ -6,7 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ..grid import Grid
 from ..runtime import Array
+from ..sampling import sample
 from ..shapes.distance import Shape
 from ..shapes.templates import Fits, Templates
 from .evidence import Evidence
@@ -73,9 +75,27 @@ class Search:
 
     def through(self, evidence: Evidence, seeds: Array) -> Fits:
         """``breadth`` placements that hold each seed, of any size that the examples had."""
-        low, high = self.radii
-        scales = np.geomspace(low, high, int(np.clip(np.log(high / low) / 0.17 + 1.5, 1, 8)))
-        return self._pinned.scan(evidence, seeds, np.tile(scales, (len(seeds), 1)), self.breadth)
+        scales = np.tile(self._scales(), (len(seeds), 1))
+        return self._pinned.scan(evidence, seeds, scales, self.breadth)
+
+    def everywhere(self, evidence: Evidence, most: int) -> Fits:
+        """The most typical template, upright, at the places and sizes where it is best filled."""
+        grid, ndim, parts = evidence.grid, self.templates.ndim, []
+        scales = self._scales(0.85)
+        for scale in scales:
+            step = np.full(ndim, 0.3 * scale * self.templates.anatomy.depth[0])
+            step *= max(1, (np.prod((grid.end - grid.origin) / step) / 3000) ** (1 / ndim))
+            places = Grid(grid.origin, step, tuple(int(n) + 1 for n in (grid.end - grid.origin) / step)).positions()
+            places = places.reshape(-1, ndim)
+            inner = places[:, None] + np.float32(scale) * self.templates.anatomy.inner[0, :16]
+            filled = (sample(evidence.inside, grid.cells(inner)) * grid.holds(inner)).mean(1)
+            best = places[np.argsort(-filled, kind="stable")[: most // len(scales)]]
+            parts.append(self.templates.place(np.zeros(len(best), int), np.tile(scale * np.eye(ndim), (len(best), 1, 1)), best))
+        return Fits.join(parts)
+
+    def _scales(self, leeway: float = 1.0) -> Array:
+        low, high = self.radii[0] * leeway, self.radii[1]
+        return np.geomspace(low, high, int(np.clip(np.log(high / low) / 0.17 + 1.5, 1, 8)))
 
     def around(self, evidence: Evidence, shapes: Sequence[Shape], keep: int) -> Fits:
         """``keep`` placements near the centre of each shape, and of about its size."""

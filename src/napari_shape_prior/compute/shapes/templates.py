@@ -134,7 +134,7 @@ class Fits:
     def scale(self) -> Array:
         return np.linalg.norm(self.linear[:, 0], axis=1)
 
-    @property
+    @cached_property
     def depth(self) -> Array:
         """The radius of the largest ball inside, before any deformation."""
         return self.scale * self.templates.anatomy.depth[self.anchor]
@@ -215,6 +215,11 @@ class Fits:
         out = np.empty(points.shape[:2], np.float32)
         _distance(*self._arguments, np.ascontiguousarray(rows, np.int64), points, out)
         return out.reshape(positions.shape[:-1])
+
+    def carry(self, points: Array) -> Array:
+        """Where the first fit takes canonical points of its anchor, leaving the blend aside."""
+        bent = points + _basis(points, self.templates.anatomy.knots[self.anchor[0]]) @ self.bend[0]
+        return bent @ self.linear[0].T + self.shift[0]
 
     def shape(self, row: int) -> Shape:
         """The whole shape of one fit."""

@@ -1,0 +1,168 @@
+"""Cross-validate the methods that apply on the user's own examples."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..compute.contours import solve
+from ..compute.examples import Example, as_instances, names_structures
+from ..compute.methods import CONTOURS, METHODS
+from ..compute.results import Object, Result, without_overlap
+from ..compute.runtime import Solver, State, finish, relay
+from ..compute.shapes.distance import Shape
+from ..compute.starts import Start, click
+from .images import Layout
+from .training import gather, paired
+
+_FOLDS = 3
+_MOST_JUDGED = 8
+"""Images of a fold."""
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One outlined object, what a method made of it, and the Dice or mean landmark error."""
+
+    example: Example
+    truth: Object
+    found: Object | None
+    score: float
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One way of segmenting. ``method`` is None for no model; ``failure`` says why it does not apply."""
+
+    method: str | None
+    way: str
+    cases: list[Case]
+    training_seconds: list[float]
+    seconds: list[float]
+    failure: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.way if self.method == self.way else f"{self.way}, {self.method or 'no'} model"
+
+    @property
+    def score(self) -> float:
+        return float(np.mean([case.score for case in self.cases]))
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """``trials`` are ranked, the recommended one first. With ``landmarks``, lower scores are better."""
+
+    trials: list[Trial]
+    unfit: list[Trial]
+    landmarks: bool
+    clicked: bool
+
+    @property
+    def table(self) -> dict[str, list[Any]]:
+        return {
+            "method": [trial.name for trial in self.trials],
+            "error_px" if self.landmarks else "dice": [trial.score for trial in self.trials],
+            "training_s": [float(np.mean(trial.training_seconds or [0])) for trial in self.trials],
+            "s_per_image": [float(np.median(trial.seconds)) for trial in self.trials],
+        }
+
+    def __str__(self) -> str:
+        rows = [f"{n:<28}{s:>9.3f}{t:>12.1f}{i:>13.2f}" for n, s, t, i in zip(*self.table.values())]
+        best = self.trials[0]
+        command = f"shape-prior train {best.method}" if best.method else "shape-prior segment --starts"
+        return "\n".join([
+            "{:<28}{:>9}{:>12}{:>13}".format(*self.table),
+            *rows,
+            *(f"Not applicable: {trial.name}. {trial.failure}" for trial in self.unfit),
+            f"Cross-validated {'from one click in each object' if self.clicked else 'with no starts'}.",
+            f"Recommended: {best.name} ({command})",
+        ])  # fmt: skip
+
+
+def compare(images: Any, labels: Any, **layout: Any) -> Comparison:
+    """Try every method that applies, by three-fold cross-validation. Arguments are as for ``train``."""
+    return finish(comparing(images, labels, Layout(**layout)))
+
+
+def comparing(images: Any, labels: Any, layout: Layout) -> Solver[Comparison]:
+    pairs, skipped = paired(images, labels)
+
+    def solver() -> Solver[Comparison]:
+        examples = [e for e in (yield from gather(pairs, layout, skipped)).examples if e.objects]
+        if len(examples) < 2 or not examples[0].has_image:
+            raise ValueError("Comparing methods needs at least 2 outlined images. Outline another.")
+        return (yield from _compared(examples))
+
+    return solver()
+
+
+def _compared(examples: list[Example]) -> Solver[Comparison]:
+    structures, landmarks = names_structures(examples), examples[0].objects[0].points is not None
+    examples = examples if structures else as_instances(examples)
+    methods: list[str | None] = [m for m in METHODS if structures or m != "atlas"]
+    methods = ["asm"] if landmarks else methods + [None] * (not structures)
+    trials: list[Trial] = []
+    for number, method in enumerate(methods):
+        ways = [w for w in (METHODS[method].ways if method else CONTOURS) if w != "snake" or examples[0].picture.ndim == 2]
+        own = [Trial(method, way, [], [], []) for way in ways]
+        try:
+            for fold in range(folds := min(_FOLDS, len(examples))):
+                state = State(f"Trying {method or 'no model'}", (number + fold / folds) / len(methods))
+                rest = [example for k, example in enumerate(examples) if k % folds != fold]
+                steps = _fold(own, rest, examples[fold::folds][:_MOST_JUDGED], structures)
+                yield from relay(steps, lambda _, state=state: state)
+        except ValueError as error:
+            own = [replace(own[0], failure=str(error))]
+        trials += own
+    fit = sorted((t for t in trials if not t.failure), key=lambda t: t.score if landmarks else -t.score)
+    if not fit:
+        raise ValueError(f"No method could learn from these examples. {trials[0].failure}")
+    return Comparison(fit, [t for t in trials if t.failure], landmarks, not structures)
+
+
+def _fold(trials: list[Trial], rest: list[Example], unseen: list[Example], structures: bool) -> Solver[None]:
+    method, body = METHODS.get(trials[0].method or ""), None
+    if method:
+        began = time.perf_counter()
+        body = yield from method.code.train(rest, structures, method.training())
+        for trial in trials:
+            trial.training_seconds.append(time.perf_counter() - began)
+    for example in unseen:
+        picture = example.picture
+        truths = [item if structures else replace(item, label=k) for k, item in enumerate(example.objects, 1)]
+        starts, pins = None if structures else list(_clicks(example, truths)), np.empty((0, picture.ndim))
+        for trial in trials:
+            began, options = time.perf_counter(), (method.ways if method else CONTOURS)[trial.way]()
+            try:
+                if method:
+                    result = yield from method.code.segment(picture, body, starts, options, pins)
+                else:
+                    result = yield from solve.segment(picture, starts or [], options, pins)
+            except ValueError:  # a method that gives up on an image has missed its objects
+                result = Result(picture.shape, ())
+            trial.seconds.append(time.perf_counter() - began)
+            found = {item.label: item for item in result.objects}
+            trial.cases.extend(Case(example, t, found.get(t.label), _score(t, found.get(t.label))) for t in truths)
+
+
+def _clicks(example: Example, truths: Sequence[Object]) -> Iterator[Start]:
+    """A click well inside each object, but not in its very middle."""
+    random, picture = np.random.default_rng(0), example.picture
+    for item in without_overlap(list(truths)):
+        if item.mask.any():
+            shape = Shape.of(item, picture.spacing)
+            cell = random.choice(np.argwhere(shape.phi <= 0.5 * shape.phi.min()))
+            yield Start(click(item.label, shape.grid.positions(cell) / picture.spacing, picture.shape), picture.spacing)
+
+
+def _score(truth: Object, found: Object | None) -> float:
+    if truth.points is not None:
+        missed = found is None or found.points is None
+        return float(np.nanmean(np.linalg.norm(truth.points - (0 if missed else found.points), axis=1)))
+    if found is None:
+        return 0.0
+    return float(2 * (found.within(truth.box) & truth.mask).sum() / (found.mask.sum() + truth.mask.sum()))

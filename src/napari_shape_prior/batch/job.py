@@ -1,0 +1,115 @@
+"""The work for one image of a batch. It may run in another process, or on another machine."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..files.folders import result_suffix, stem_of
+from .records import Record, digest, read_record, record_path
+
+if TYPE_CHECKING:
+    from ..compute.results import Result
+    from ..files.models import Model
+
+
+@dataclass(frozen=True)
+class Job:
+    """``settings`` are the keyword arguments of ``segment``; ``version`` is the model's digest."""
+
+    image: Path
+    starts: Path | None
+    pins: Path | None
+    folder: Path
+    model: Path | None
+    version: str
+    settings: dict[str, Any]
+
+    @property
+    def output(self) -> Path:
+        return self.folder / (stem_of(self.image) + result_suffix(self.image))
+
+    @property
+    def record(self) -> Path:
+        return record_path(self.folder, stem_of(self.image))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """``status`` is done, unchanged, corrected or failed."""
+
+    image: str
+    status: str
+    notes: tuple[str, ...] = ()
+
+
+def perform(job: Job, threads: int | None = None) -> Outcome:
+    """Bring one image's result up to date. Whatever goes wrong is reported, and stops nothing else."""
+    try:
+        return _perform(job, threads)
+    except Exception as error:
+        return Outcome(job.image.name, "failed", (str(error) or type(error).__name__,))
+
+
+def _perform(job: Job, threads: int | None) -> Outcome:
+    from importlib.metadata import version
+
+    inputs = {"image": digest(job.image), "starts": digest(job.starts), "pins": digest(job.pins), "model": job.version}
+    made_with = inputs | {"settings": job.settings, "version": version("napari-shape-prior")}
+    before, present = read_record(job.record), digest(job.output)
+    if present and before is None:
+        raise ValueError(f"{job.output} exists, and no earlier run wrote it. Move it, or choose another folder.")
+    by_hand = before is not None and present and (present not in before.written or before.accepted)
+    if before and present == before.measured and (by_hand or before.inputs == made_with):
+        return Outcome(job.image.name, "corrected" if by_hand else "unchanged", tuple(before.problems))
+
+    from ..api.measuring import records_of, review, save
+    from ..api.segmenting import segment
+    from ..compute.runtime import threads_limited
+    from ..files.landmarks import tps_text
+    from ..files.safety import replacing
+
+    model = job.model and _loaded(job.model, job.version)
+    with threads_limited(threads):
+        if before and by_hand:
+            layout = {name: job.settings.get(name) for name in ("spacing", "axes", "channels")}
+            rows = _exported(job, review(job.image, job.output, model, **layout), model)
+            replace(before, measured=present, rows=rows, problems=[]).write(job.record)
+            return Outcome(job.image.name, "corrected")
+        result = segment(job.image, model, job.starts, pins=job.pins, **job.settings)
+        rows = _exported(job, result, model)
+    given = model and model.method == "asm" and not model.body.has_outline
+    landmarks = tps_text(records_of(result, job.image.name)) if given else ""
+    # The record goes first, and knows both files: an interrupt then never looks like a correction.
+    with replacing(job.output) as temporary:
+        save(result, temporary)
+        new = digest(temporary)
+        names = str(job.image), job.output.name
+        Record(*names, made_with, [new, present], new, rows, list(result.problems), landmarks).write(job.record)
+    return Outcome(job.image.name, "done", result.problems)
+
+
+@lru_cache(maxsize=1)
+def _loaded(path: Path, version: str) -> "Model":
+    from ..files.models import load
+
+    if digest(path) != version:
+        raise ValueError(f"The model {path} changed during the batch. Run it again.")
+    return load(path)
+
+
+def _exported(job: Job, result: "Result", model: "Model | None") -> list[dict[str, Any]]:
+    """Write the whole masks as outlines, and return the measurements."""
+    from ..api.measuring import measure, save
+    from ..api.morphometrics import Morphometrics
+    from ..files.tables import rows_of
+
+    for name in (f"{stem_of(job.image)}_RoiSet.zip", f"{stem_of(job.image)}.geojson"):
+        save(result, job.folder / "outlines" / name)
+    rows, picture = rows_of(measure(result)), result.source.frames[0]
+    if model and model.method == "asm" and not model.body.has_outline:
+        for row, item in zip(rows, result.objects):
+            if item.points is not None:
+                points = item.points * picture.spacing * (picture.pixel or 1)
+                row |= Morphometrics(model).row(points, picture.length_unit)
+    return rows

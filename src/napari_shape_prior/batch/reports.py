@@ -1,0 +1,32 @@
+"""Write what a comparison of methods found."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from ..api.comparing import Comparison
+from ..compute.grid import grown
+from ..files.figures import draw_objects, sheet, write_figure
+from ..files.tables import rows_of, write_table
+
+_WORST = 4
+
+
+def worst_cases(comparison: Comparison, size: float = 2.6) -> Figure:
+    """A row for each method, with the examples in green and its results in magenta."""
+    figure, grid = sheet(len(comparison.trials), _WORST, size)
+    for trial, row in zip(comparison.trials, grid):
+        cases = sorted(trial.cases, key=lambda case: -case.score if comparison.landmarks else case.score)
+        for axes in row:
+            axes.set_axis_off()
+        for axes, case in zip(row, cases):
+            picture = case.example.picture
+            box = grown(case.truth.box, 0.3 * max(case.truth.mask.shape) + 8, picture.shape)
+            outlined = [(case.truth, "lime")] + ([(case.found, "magenta")] if case.found else [])
+            draw_objects(axes, picture, box, outlined, f"{trial.name}\n{case.example.name}: {case.score:.2f}")
+    return figure
+
+
+def write_comparison(folder: Path, comparison: Comparison) -> None:
+    write_table(folder / "comparison.csv", list(comparison.table), rows_of(comparison.table))
+    write_figure(folder / "worst_cases.png", worst_cases(comparison))

@@ -1,0 +1,190 @@
+"""The ``shape-prior`` command. Heavy imports wait until a command runs, so that help is quick."""
+
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .compute.methods import CONTOURS, METHODS, Method
+from .compute.options import Options
+
+_INPUT = click.Path(exists=True, path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+Decorator = Callable[[Any], Any]
+
+
+class _Group(click.Group):
+    """Shows bad input and failed writes as messages, not tracebacks."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (ValueError, TypeError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+def _numbers(kind: type) -> Callable[[str], Any]:
+    def numbers(text: str) -> Any:
+        values = [kind(part) for part in text.replace(",", " ").split()]
+        return values[0] if len(values) == 1 else values
+
+    return numbers
+
+
+def _flag(declared: Field[Any]) -> Decorator:
+    name, described = declared.name.replace("_", "-"), declared.metadata
+    explanation = f"{described['help']}  [default: {declared.default}]"
+    if declared.type is bool:
+        return click.option(f"--{name}/--no-{name}", default=None, help=explanation)
+    kind = click.Choice(described["choices"]) if described["choices"] else declared.type
+    return click.option(f"--{name}", type=kind if declared.type in (int, float, str) else _numbers(float), help=explanation)
+
+
+def _flags(kinds: Iterable[type[Options]]) -> Decorator:
+    """A flag for each option of some kinds, and for what a file may not say. Unset ones are None."""
+    declared: dict[str, Field[Any]] = {}
+    for own in (own for kind in kinds for own in fields(kind)):
+        declared[own.name] = _merged(declared[own.name], own) if own.name in declared else own
+    flags = [
+        click.option("--spacing", type=_numbers(float), metavar="Z,Y,X", help="The pixel size along each spatial axis."),
+        click.option("--axes", metavar="TCZYX", help="A letter for each axis of the images, such as TYX for a time-lapse."),
+        click.option("--channels", type=_numbers(int), metavar="0,1", help="The channels to use, counting from 0."),
+        *map(_flag, declared.values()),
+    ]
+
+    def decorate(command: Any) -> Any:
+        for flag in flags[::-1]:
+            command = flag(command)
+        return command
+
+    return decorate
+
+
+def _merged(first: Field[Any], second: Field[Any]) -> Field[Any]:
+    """One option that two methods share, with the choices of both."""
+    both, described = copy(first), dict(first.metadata)
+    if described["choices"] and described["choices"] != second.metadata["choices"]:
+        described["choices"] = tuple(dict.fromkeys(described["choices"] + second.metadata["choices"]))
+        described["help"] += " For snakes: " + second.metadata["help"].split("lighting. ")[-1]
+    both.metadata = described  # type: ignore[assignment]
+    return both
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _with_bar(solver: Any) -> Any:
+    from tqdm import tqdm
+
+    from .compute.runtime import State, finish
+
+    with tqdm(total=100, disable=None, leave=False, bar_format="{desc} {bar} {n:.0f}%") as bar:
+
+        def show(state: State) -> None:
+            bar.n = 100 * state.fraction
+            bar.set_description_str(state.stage)
+
+        return finish(solver, show)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="napari-shape-prior")
+def main() -> None:
+    """Segment images with what is known about shape."""
+
+
+@main.command()
+@click.option("-o", "--output", type=_FOLDER, help="Write results and pictures here, and open no window.")
+def demo(output: Path | None) -> None:
+    """Open napari on a finished example."""
+    from .samples.demo import prepare, write
+
+    finished = _with_bar(prepare())
+    if output:
+        write(finished, output)
+        click.echo(f"Outlined {len(finished.result.objects)} cells. See the pictures in {output}.")
+    else:
+        import napari
+
+        from .widgets.demo import show
+
+        show(finished)
+        napari.run()
+
+
+@main.group()
+def train() -> None:
+    """Learn a model from outlined examples."""
+
+
+def _trainer(method: Method) -> None:
+    explanation = f"{method.summary}\n\nIMAGES and LABELS are files or folders, which pair up by file name. LABELS may be a TPS file."
+
+    @train.command(method.name, help=explanation)
+    @click.argument("images", type=_INPUT)
+    @click.argument("labels", type=_INPUT)
+    @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The model file, *.shapeprior.")
+    @_flags([method.training])
+    def command(images: Path, labels: Path, output: Path, spacing: Any, axes: Any, channels: Any, **settings: Any) -> None:
+        from .api.images import Layout
+        from .api.training import training
+        from .files.models import check_destination
+
+        check_destination(output)
+        model = _with_bar(training(method.name, images, labels, Layout(spacing, axes, channels), _given(settings)))
+        model.save(output)
+        click.echo(f"{model.summary}\nIf the label values mean something else, say so with --label-values.\nSaved {output}.")
+
+
+for _method in METHODS.values():
+    _trainer(_method)
+
+
+@main.command()
+@click.argument("images", type=_INPUT)
+@click.option("-o", "--output", required=True, type=_FOLDER, help="The folder for the results.")
+@click.option("--model", type=_INPUT, help="A trained model. Without one, there must be starts.")
+@click.option("--method", type=click.Choice(list(CONTOURS)), help="For a manifold model, or none.  [default: level-set]")
+@click.option("--starts", type=_INPUT, help="Points, outlines or label images, named like the images.")
+@click.option("--pins", type=_INPUT, help="Points that snakes and active shapes must pass through, named like the images.")
+@click.option("--workers", type=click.IntRange(0), default=0, help="Processes to use.  [default: all cores]")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
+@_flags(kind for method in METHODS.values() for kind in method.ways.values())
+def segment(
+    images: Path, output: Path, model: Path | None, starts: Path | None, pins: Path | None, workers: int, scheduler: str | None, **settings: Any
+) -> None:
+    """Segment a file or a folder. A second run redoes only what has changed."""
+    from tqdm import tqdm
+
+    from .batch.run import gather, plan, run, summary
+
+    jobs, outcomes = plan(images, output, model, starts, _given(settings), pins)
+    outcomes += tqdm(filter(None, run(jobs, workers, scheduler)), total=len(jobs), unit="image", disable=None)
+    gather(output)
+    for outcome in outcomes:
+        for note in outcome.notes:
+            click.echo(f"{outcome.image}: {note}", err=True)
+    click.echo(f"{summary(outcomes)} The results are in {output}.")
+    if any(outcome.status == "failed" for outcome in outcomes):
+        raise SystemExit(1)
+
+
+@main.command()
+@click.argument("images", type=_INPUT)
+@click.argument("labels", type=_INPUT)
+@click.option("-o", "--output", type=_FOLDER, default="comparison", show_default=True, help="The folder for the table and pictures.")
+@_flags([])
+def compare(images: Path, labels: Path, output: Path, **layout: Any) -> None:
+    """Cross-validate the methods on your examples, and recommend one."""
+    from .api.comparing import comparing
+    from .api.images import Layout
+    from .batch.reports import write_comparison
+
+    comparison = _with_bar(comparing(images, labels, Layout(**layout)))
+    click.echo(comparison)
+    write_comparison(output, comparison)
+    click.echo(f"The worst cases are in {output / 'worst_cases.png'}.")

@@ -1,0 +1,1 @@
+"""Active shape models: a linear model of corresponding points, fitted to an image."""

@@ -1,0 +1,118 @@
+"""Segment with an active shape model: search, fit, and fill in the outlines."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..grid import corners
+from ..manifold import judging
+from ..manifold.finding import find
+from ..manifold.guide import Member
+from ..options import AsmOptions, ContourOptions
+from ..picture import Picture
+from ..results import Object, Result, without_overlap
+from ..runtime import Array, Solver, State, part_of
+from ..starts import Start
+from .fitting import Fitted, Fitter
+from .mesh import enclosed, rings_in
+from .model import AsmModel
+from .pdm import aligned_to, centroid_size, mirrored
+from .placing import best_landmarks, first_points
+from .training import train
+
+Body = AsmModel
+__all__ = ["Body", "judge", "segment", "train"]
+
+
+def judge(picture: Picture, model: AsmModel, items: Sequence[Object]) -> list[Object]:
+    return judging.judge(picture, model.finder, items)
+
+
+def segment(
+    picture: Picture, model: AsmModel, starts: Sequence[Start] | None, options: AsmOptions, pins: Array
+) -> Solver[Result]:
+    """Fit the model at each start, or wherever the search finds it.
+
+    A start that has the model's points is fitted on from those. A pin holds the point nearest to it.
+    """
+    several = len(model.finder.families) > 1
+    members = yield from part_of(find(picture, model.finder, starts, ContourOptions(), whole=several), 0, 0.5)
+    groups = [members] if several else [[member] for member in members if member.label]
+    drawn = {s.label: s.item.points * picture.spacing for s in starts or [] if s.item.points is not None}
+    learned = model.learned if options.appearance == "auto" else options.appearance == "learned"
+    begun = [_begin(model, group, drawn, learned) for group in groups]
+    held = _held(pins, [points for _, points in begun])
+    done: list[Object] = []
+    for number, (group, (fitter, points)) in enumerate(zip(groups, begun)):
+        for fitted in fitter.rounds(points, model.freedom, held[number]):
+            preview = partial(_result, picture, model, list(done), group, fitted)
+            yield State("Fitting the shape", 0.5 + 0.5 * number / len(groups), preview)
+        done += _objects(picture, model, group, fitted)
+    problems = [
+        f"Object {item.label} fits poorly (fit {item.scores['fit']:.2f}): the image may not show it there."
+        for item in done
+        if item.scores["fit"] < 0.2
+    ]
+    if not model.finder.families[0].habits.overlapping and model.has_outline:
+        done = without_overlap(done)
+    return Result(picture.shape, tuple(done), tuple(problems))
+
+
+def _begin(model: AsmModel, group: list[Member], drawn: dict[int, Array], learned: bool) -> tuple[Fitter, Array]:
+    """A fitter, and its first points."""
+    view, fits = group[0].sight.boundary, [member.fit for member in group]
+    assert view is not None
+    points, mirror = first_points(model, fits)
+    given = [drawn.get(member.label, np.empty(0)) for member in group]
+    if [len(part) for part in given] == np.bincount(model.part).tolist():
+        points = np.concatenate(given)
+        if np.isnan(points).any():
+            points = model.points.complete(points)
+        mirror = model.has_outline and _apart(model, mirrored(points)) < _apart(model, points)
+    elif not model.has_outline:
+        points = best_landmarks(model, view.scene, fits, points, learned).points
+    return Fitter(model, view.scene, fits, mirror, learned), points
+
+
+def _apart(model: AsmModel, points: Array) -> float:
+    return float(np.linalg.norm(aligned_to(points, model.points.mean) - model.points.mean))
+
+
+def _held(pins: Array, shapes: list[Array]) -> list[dict[int, Array]]:
+    held: list[dict[int, Array]] = [{} for _ in shapes]
+    for pin in pins if shapes else []:
+        apart = np.linalg.norm(np.array(shapes) - pin, axis=2)
+        shape, index = divmod(int(apart.argmin()), apart.shape[1])
+        held[shape][index] = pin
+    return held
+
+
+def _result(picture: Picture, model: AsmModel, done: list[Object], group: list[Member], fitted: Fitted) -> Result:
+    return Result(picture.shape, (*done, *_objects(picture, model, group, fitted)))
+
+
+def _objects(picture: Picture, model: AsmModel, group: list[Member], fitted: Fitted) -> list[Object]:
+    aligned = aligned_to(mirrored(fitted.points) if fitted.mirror else fitted.points, model.points.mean)
+    weights = model.points.weights(aligned)
+    usual = np.quantile(np.linalg.norm(model.aligned - model.points.mean, axis=(1, 2)), 0.95)
+    scores = {
+        "fit": fitted.quality,
+        "atypicality": float(np.linalg.norm(aligned - model.points.mean) / max(usual, 0.01)),
+        **{f"mode_{k}": float(w) for k, w in enumerate(weights[:10], 1)},
+    }
+    pixels, objects = fitted.points / picture.spacing, []
+    for family, member in enumerate(group):
+        own = np.flatnonzero(model.part == family)
+        if not model.has_outline:
+            item = Object.of_points(pixels, picture.shape, member.label)
+        else:
+            faces = model.faces[model.part[model.faces[:, 0]] == family] - own[0]
+            box = picture.around(fitted.points[own].min(0), fitted.points[own].max(0))
+            low, high = corners(box)
+            mask = enclosed(pixels[own] - low, faces, tuple(high - low))
+            curve = pixels[own] if picture.ndim == 2 and len(rings_in(faces)) == 1 else None
+            item = Object(member.label, box, mask, curve=curve, points=pixels[own]).cropped()
+        objects.append(replace(item, scores=scores))
+    return objects

@@ -1,0 +1,194 @@
+"""Train an active shape model, from given landmarks or from masks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..appearance.network import Learner
+from ..appearance.scene import Scene
+from ..examples import Example
+from ..manifold.training import Apprentice, apprentice
+from ..options import AsmTrainingOptions, ManifoldOptions
+from ..results import Object
+from ..runtime import Array, Solver, State, in_threads, part_of
+from ..search.outlines import likest
+from ..search.refine import T
+from ..shapes.distance import Shape
+from .checks import check_counts, check_order, check_topology
+from .correspondence import corresponding
+from .fitting import Fitter, lines_of
+from .model import SCALES, AsmModel
+from .pdm import PointModel, centroid_size, mirrored, pose_of, procrustes
+from .profiles import Profiles, profiles_at
+from .spots import spot_lesson
+
+_SPOT_ROWS = 300_000
+_MOST_JUDGED = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Specimen:
+    """Corresponding points, and the shapes of each family that they lie on."""
+
+    name: str
+    points: Array
+    mirror: bool
+    shapes: list[Shape]
+    scene: Scene | None
+    held_out: bool
+
+
+def train(examples: Sequence[Example], structures: bool, options: AsmTrainingOptions) -> Solver[AsmModel]:
+    if not examples[0].has_image:
+        raise ValueError("An active shape model learns from images too. Give those with the labels.")
+    given = any(item.points is not None for example in examples for item in example.objects)
+    examples = _completed(examples) if given else _checked(examples, structures)
+    learner = yield from part_of(apprentice(examples, structures, ManifoldOptions(), structures), 0, 0.4)
+    yield State("Finding corresponding points", 0.4)
+    specimens, part, faces, anchored = _specimens(learner, examples, given, structures)
+    unmirrored = np.array([mirrored(s.points) if s.mirror else s.points for s in specimens])
+    aligned, sizes = procrustes(unmirrored), centroid_size(unmirrored)
+    points = PointModel.fit(aligned, options.modes)
+    finest = max(float(np.median(sizes)) / np.sqrt(len(part)) / (T("FG", 110) if given else 45), 0.8)
+    grains = finest * (T("GR", 2.8) if given else 1.6) ** np.arange(SCALES)[::-1] / np.median(sizes)
+    shown = [s for s in specimens if s.scene is not None]
+    held_out = np.array([s.held_out for s in shown])
+    seen = np.array([_profiles(s, points.mean, faces, grains) for s in shown])
+
+    spots = _spot_learners(shown, points.mean, grains) if given else []
+    yield from part_of(_study(spots, False, [256] * 3 + [512] * 3 + [1024] * 2), 0.45, 0.7)
+    names = tuple(s.name for s in specimens)
+    model = AsmModel(learner.trial, points, part, faces, anchored, grains, Profiles.fit(seen), (), True, 1.0, names, aligned, sizes)
+    if 0 < held_out.sum() < len(held_out) - 1:
+        yield State("Comparing kinds of appearance", 0.7)
+        known = PointModel.fit(aligned[[not s.held_out for s in specimens]], options.modes)
+        networks = tuple(spot.network() for spot, _ in spots)
+        trial = replace(model, points=known, profiles=Profiles.fit(seen[~held_out]), spots=networks)
+        learned, freedom = _judged(trial, [s for s in shown if s.held_out][:_MOST_JUDGED])
+        model = replace(model, learned=learned, freedom=freedom)
+    yield from part_of(_study(spots, True, [512] * 2 + [1024] * 2 + [2048] * 2), 0.75, 0.87)
+    finder = yield from part_of(learner.complete(), 0.87, 1)
+    return replace(model, finder=finder, spots=tuple(spot.network() for spot, _ in spots))
+
+
+def _completed(examples: Sequence[Example]) -> list[Example]:
+    """Check given landmarks, and fill in the missing ones from the complete specimens."""
+    for example in examples:
+        if len(example.objects) != 1 or example.objects[0].points is None:
+            raise ValueError(f"{example.name} has no landmarks, where the others have. Give each image one set.")
+    names = [example.name for example in examples]
+    found = [np.asarray(e.objects[0].points) * e.picture.spacing for e in examples]
+    check_counts(names, found)
+    check_order(names, np.array(found))
+    whole = PointModel.fit(procrustes(np.array([p for p in found if not np.isnan(p).any()])))
+    return [
+        replace(e, objects=(Object.of_points(whole.complete(p) / e.picture.spacing, e.picture.shape),))
+        for e, p in zip(examples, found)
+    ]
+
+
+def _checked(examples: Sequence[Example], structures: bool) -> Sequence[Example]:
+    labels = sorted({item.label for e in examples for item in e.objects}) if structures else []
+    for label in labels:
+        own = [next((item for item in e.objects if item.label == label), None) for e in examples]
+        if None in own:
+            raise ValueError(f"{examples[own.index(None)].name} lacks label {label}, which the others have. Outline it, or leave the image out.")
+        check_topology([e.name for e in examples], [item for item in own if item])
+    return examples
+
+
+def _specimens(
+    learner: Apprentice, examples: Sequence[Example], given: bool, structures: bool
+) -> tuple[list[Specimen], Array, Array, tuple[Array, ...]]:
+    """The specimens, each point's family, the faces, and each family's points on its anchors."""
+    found: dict[tuple[int, int], list[tuple[Array, bool, Shape, bool]]] = {}
+    parts, faces, anchored = [], [], []
+    for number, (family, places) in enumerate(zip(learner.trial.families, learner.places)):
+        own, manifold = [learner.specimens[k][j] for k, j in places], learner.families[number].manifold
+        if given:
+            posed = [np.asarray(s.item.points) * examples[k].picture.spacing for s, (k, _) in zip(own, places)]
+            canonical = np.array([(p - s.shape.centre) @ np.linalg.inv(s.linear).T for p, s in zip(posed, own)])
+        else:
+            canonical, own_faces = corresponding(manifold)
+            posed = [p @ s.linear.T + s.shape.centre for p, s in zip(canonical, own)]
+            faces.append(own_faces + len(parts))
+        parts += [number] * canonical.shape[1]
+        anchored.append(canonical[manifold.templates.anchors].astype(np.float32))
+        for (k, j), points, s in zip(places, posed, own):
+            mirror = not given and len(learner.families) == 1 and bool(np.linalg.det(s.linear) < 0)
+            found.setdefault((k, 0 if structures else j + 1), []).append((points, mirror, s.shape, s.held_out))
+    assert learner.course is not None
+    scenes = dict(zip(learner.course.examples, learner.course.scenes))
+    specimens = [
+        Specimen(
+            examples[k].name + f" object {j}" * bool(j),
+            np.concatenate([row[0] for row in rows]),
+            rows[0][1],
+            [row[2] for row in rows],
+            scenes.get(examples[k]),
+            rows[0][3],
+        )
+        for (k, j), rows in found.items()
+    ]
+    ndim = examples[0].picture.ndim
+    return specimens, np.array(parts), np.concatenate(faces or [np.empty((0, ndim), np.int64)]), tuple(anchored)
+
+
+def _rotation(specimen: Specimen, mean: Array) -> Array:
+    linear = pose_of(mean, specimen.points, specimen.mirror).linear
+    return linear / np.linalg.norm(linear[0])
+
+
+def _profiles(specimen: Specimen, mean: Array, faces: Array, grains: Array) -> Array:
+    assert specimen.scene is not None
+    lines, size = lines_of(faces, specimen.points, _rotation(specimen, mean)), centroid_size(specimen.points)
+    return np.array([profiles_at(specimen.scene, specimen.points[:, None], lines, g * size)[:, 0] for g in grains])
+
+
+def _spot_learners(shown: Sequence[Specimen], mean: Array, grains: Array) -> list[tuple[Learner, Array]]:
+    """For each scale a learner, and which of its rows are held out."""
+
+    def learner(grain: float) -> tuple[Learner, Array]:
+        random, each = np.random.default_rng(0), _SPOT_ROWS // len(shown)
+        parts = [
+            spot_lesson(s.scene, s.points, _rotation(s, mean), grain * centroid_size(s.points), each, random)
+            for s in shown
+            if s.scene
+        ]
+        features, classes = map(np.concatenate, zip(*parts))
+        return Learner(features, classes, (int(T("SH", 128)), 64)), np.repeat([s.held_out for s in shown], each)
+
+    return in_threads(learner, grains)
+
+
+def _study(spots: list[tuple[Learner, Array]], everything: bool, batches: list[int]) -> Solver[None]:
+    for done, batch in enumerate(batches if spots else []):
+        yield State("Learning the landmarks", done / len(batches))
+        in_threads(lambda s, b=batch: s[0].study(np.flatnonzero(~s[1] | everything), int(T("SS", 220)), b), spots)
+
+
+def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]:
+    """Fit held-out specimens from a disturbed start, with each appearance and freedom."""
+    errors: dict[tuple[bool, float], list[float]] = {}
+    random = np.random.default_rng(0)
+    for specimen in held_out:
+        assert specimen.scene is not None
+        fits = [likest(f.manifold.templates, [s], f.search.tilt) for f, s in zip(trial.finder.families, specimen.shapes)]
+        pose = pose_of(trial.points.mean, specimen.points, specimen.mirror)
+        weights = trial.points.weights(pose.inverse(specimen.points))[:3]
+        nudge = random.normal(size=len(pose.shift)) * trial.grains[0] * centroid_size(specimen.points) / 2
+        for learned in (True, False):
+            fitter = Fitter(trial, specimen.scene, fits, specimen.mirror, learned)
+            *_, bound, free = fitter.rounds(pose(trial.points.shape(weights)) + nudge, 1, {})
+            for freedom in (1.0, 0.5, 0.0):
+                points = bound.points + freedom * (free.points - bound.points)
+                errors.setdefault((learned, freedom), []).append(_error(trial, points, specimen))
+    if T("V", 0): print({k: round(float(np.mean(v)), 3) for k, v in errors.items()})
+    return min(errors, key=lambda choice: float(np.mean(errors[choice])))
+
+
+def _error(model: AsmModel, points: Array, specimen: Specimen) -> float:
+    if not model.has_outline:
+        return float(np.linalg.norm(points - specimen.points, axis=1).mean())
+    return float(np.mean([np.abs(s.at(points[model.part == k])).mean() for k, s in enumerate(specimen.shapes)]))

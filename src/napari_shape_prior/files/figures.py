@@ -1,0 +1,69 @@
+"""Pictures of results and models, drawn with no display."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.offsetbox import AnnotationBbox, OffsetImage
+
+from ..compute.appearance.scene import normalised
+from ..compute.grid import Box, corners
+from ..compute.picture import Picture
+from ..compute.results import Object
+from ..compute.runtime import Array
+from ..compute.sampling import spread
+from ..compute.shapes.polygons import rings_of
+from .safety import replacing
+
+
+def draw_objects(axes: Axes, picture: Picture, box: Box, outlined: Sequence[tuple[Object, str]], title: str) -> None:
+    """A box of a picture, or its middle slice, with objects in given colours."""
+    middle = tuple(slice(k, k + 1) for k in np.mean(corners(box), 0).astype(int)[:-2])
+    box = (*middle, *box[-2:])
+    image = normalised(picture, box)[0].mean(0)
+    axes.imshow(image.reshape(image.shape[-2:]), cmap="gray", vmin=0, vmax=1, aspect=picture.spacing[-2] / picture.spacing[-1])
+    for item, colour in outlined:
+        if item.points is not None and item.curve is None and picture.ndim == 2:
+            axes.plot(*(item.points - corners(box)[0]).T[::-1], ".", color=colour, scalex=False, scaley=False)
+            continue
+        for ring in rings_of(0.5 - item.within(box).reshape(image.shape[-2:])):
+            axes.fill(*ring.T[::-1], fill=False, edgecolor=colour, linewidth=1.2)
+    axes.set_title(title, fontsize=9, parse_math=False)
+    axes.set_axis_off()
+
+
+def flattened(mask: Array) -> Array:
+    """A 2D mask, or the thickness of a 3D one along its thinnest axis, from 0 to 1."""
+    if mask.ndim == 2:
+        return mask.astype(float)
+    seen = mask.sum(int(np.argmin(mask.shape)))
+    return np.sqrt(seen / max(seen.max(), 1))
+
+
+def plane_of(coordinates: Array) -> Array:
+    """The first two dimensions of an embedding."""
+    return np.pad(coordinates, ((0, 0), (0, 1)))[:, :2]
+
+
+def draw_embedding(axes: Axes, coordinates: Array, masks: Sequence[Array], size: float = 22) -> None:
+    """Examples as dots, and some well spread ones as thumbnails of ``size`` points."""
+    plane = plane_of(coordinates)
+    axes.plot(*plane.T, ".", color="gray", markersize=3)
+    for k in np.unique(spread(plane / (np.ptp(plane, axis=0) + 1e-12), 24)):
+        shown = flattened(masks[k])
+        colours = np.dstack([np.full((*shown.shape, 3), (0.2, 0.6, 0.95)), shown])
+        axes.add_artist(AnnotationBbox(OffsetImage(colours, zoom=size / max(shown.shape)), tuple(plane[k]), frameon=False))
+    axes.margins(0.1)
+    axes.set(xticks=[], yticks=[])
+
+
+def sheet(rows: int, columns: int, size: float = 3.2) -> tuple[Figure, Array]:
+    figure = Figure((size * columns, size * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def write_figure(path: Path, figure: Figure) -> None:
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=110, metadata={"Software": None})
