@@ -9,16 +9,16 @@ from ..filters import pyramid_step
 from ..grid import Box, corners, grown
 from ..runtime import Solver, State, in_threads
 from .lessons import Lesson, Specimen, boundary_lesson, region_lesson
-from .network import Learner, Network, T
+from .network import Learner, Network
 from .regions import Features, RegionAppearance
 from .scene import Scene
 
-_REGION_ROWS = int(T("N", 400_000))
-_BOUNDARY_ROWS = int(T("NC", 500_000))
+_REGION_ROWS = 400_000
+_BOUNDARY_ROWS = 500_000
 _MOST_IMAGES = 80
 _MOST_CELLS = 40_000_000
-_THICKEST = {2: T("AD", 20), 3: 8}
-_STEPS = int(T("S", 250))
+_THICKEST = {2: 20, 3: 8}
+_STEPS = 250
 
 
 class Course:
@@ -88,7 +88,7 @@ class Course:
         for family in (None, *range(len(self.rims))):
             yield State("Sampling the images", 0)
             lesson = self._lesson(family)
-            hidden = (int(T("H1", 64)), 32) if family is None else (int(T("G1", 96)), int(T("G2", 48)))
+            hidden = (64, 32) if family is None else (96, 48)
             self._learners.append(Learner(lesson.features, lesson.classes, hidden))
             self._held_out.append(lesson.held_out)
         rows = [np.flatnonzero(~held | held.all()) for held in self._held_out]
@@ -115,4 +115,4 @@ class Course:
 
 def rim_of(depth: float) -> float:
     """The depth at which the core of an object of a given depth begins."""
-    return max(1.0, T("RIM", 0.25) * depth)
+    return max(1.0, 0.25 * depth)

@@ -13,7 +13,6 @@ from ..sampling import unit
 from ..shapes.distance import Shape
 from ..shapes.pose import turn
 from .boundary import Probes, describe, grain_of
-from .network import T
 from .regions import Features
 from .scene import Scene
 
@@ -56,11 +55,11 @@ def region_lesson(
     """
     random, ndim = np.random.default_rng(seed), len(scene.grid.shape)
     plain = look(scene)
-    views = int(np.clip(T("VW", 6) * count / np.prod(plain.grid.shape), 1, 16))
+    views = int(np.clip(6 * count / np.prod(plain.grid.shape), 1, 16))
     parts = [_region_rows(plain, np.eye(ndim), scene.middle, specimens, rims, count // views, random)]
     for _ in range(views - 1):
-        change = np.exp(random.normal(0, T("WS1", 0.12))) * (np.eye(ndim) + random.normal(0, 0.04, (ndim, ndim)))
-        matrix = turn(random.normal(0, T("WR", 0.15) / (ndim - 1), (1, 2 * ndim - 3)))[0] @ change
+        change = np.exp(random.normal(0, 0.12)) * (np.eye(ndim) + random.normal(0, 0.04, (ndim, ndim)))
+        matrix = turn(random.normal(0, 0.15 / (ndim - 1), (1, 2 * ndim - 3)))[0] @ change
         seen = look(scene.warped(matrix))
         parts.append(_region_rows(seen, matrix, scene.middle, specimens, rims, count // views, random))
     return Lesson.join(parts)
@@ -101,14 +100,14 @@ def _region_rows(
     contacts = ndimage.minimum_filter(inside, 2 * int(min(rims) / grid.step[0] + 1) + 1)
     contacts &= classes[:, 2].any(0)
     chance = np.zeros(grid.shape)
-    for share, weight in ((0.4, near), (T("IN", 0.2), inside), (0.28, busy), (0.15, np.ones_like(near))):
+    for share, weight in ((0.4, near), (0.2, inside), (0.28, busy), (0.15, np.ones_like(near))):
         chance += share * weight / max(weight.sum(), 1e-9)
     chance *= 1 + 2 * contacts
     if not np.array_equal(matrix, np.eye(len(matrix))):
         chance *= grid.holds((grid.positions() - np.float32(middle)) @ np.float32(matrix.T) + middle)
     drawn = random.choice(chance.size, count, p=chance.ravel() / chance.sum())
     cells = np.unravel_index(np.sort(drawn), grid.shape)
-    gain = np.exp(random.normal(0, T("GN", 0.35), count)).astype(np.float32)
+    gain = np.exp(random.normal(0, 0.35, count)).astype(np.float32)
     lift = random.normal(0, 0.04, count).astype(np.float32)
     truth = classes[:, :2].reshape(-1, *grid.shape)[(slice(None), *cells)].T
     return Lesson(features.at(np.transpose(cells), gain, lift), truth, held_out[cells])

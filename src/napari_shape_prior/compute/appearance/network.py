@@ -6,8 +6,6 @@ import numpy as np
 
 from ..runtime import Array
 
-import os
-def T(k, v): return float(os.environ.get(k, v))
 CHUNK = 4096
 """Rows that are worth evaluating together: their activations stay in the cache."""
 
@@ -43,12 +41,11 @@ class Learner:
         self._random = np.random.default_rng(0)
         self._classifier = MLPClassifier(
             hidden,
-            alpha=T("AL",0.3),
+            alpha=0.3,
             learning_rate_init=3e-3,
             shuffle=False,
             random_state=np.random.RandomState(0),
         )
-        self._noise = self._random.normal(0, T('NZ',0), (8192, features.shape[1])).astype(np.float32)
         self._average: list[Array] = []
 
     def study(self, rows: Array, steps: int, batch: int) -> None:
@@ -58,7 +55,6 @@ class Learner:
         drawn = rows[self._random.integers(len(rows), size=steps * batch)]
         classes = self._classes[drawn] if outputs > 1 else self._classes[drawn, 0]
         x = self._features[drawn]
-        if T('NZ',0): x += self._noise[self._random.integers(len(self._noise), size=len(x))]
         self._classifier.partial_fit(x, classes, classes=range(max(outputs, 2)))
         now = [*self._classifier.coefs_, *self._classifier.intercepts_]
         self._average = [0.7 * a + 0.3 * b for a, b in zip(self._average or now, now)]

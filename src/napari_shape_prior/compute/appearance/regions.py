@@ -12,8 +12,7 @@ from ..sampling import as_triples, as_volume, bracket, resample
 from .network import CHUNK, Network
 from .scene import Scene
 
-from .network import T
-_SCALES = int(T("SC",5))
+_SCALES = 5
 _GLANCE = 3
 LIMIT = 8.0
 """No log odds count for more than this."""

@@ -14,7 +14,7 @@ from scipy.special import expit
 from ..appearance.boundary import BoundaryView
 from ..appearance.scene import Scene
 from ..runtime import Array
-from ..search.refine import TICKS, T, peak
+from ..search.refine import TICKS, peak
 from ..shapes.templates import Fits
 from .mesh import normals_of
 from .model import SCALES, AsmModel
@@ -146,7 +146,7 @@ class Fitter:
         strength = strength * self.scene.grid.holds(points)
         across = normals[:, :, None] * normals[:, None]
         # A little hold along the outline keeps points from sliding where the image cannot tell.
-        precision = (across * strength[:, None, None] + 0.01 * np.eye(len(across[0]))) / (T("AN", 1.0) * grain) ** 2
+        precision = (across * strength[:, None, None] + 0.01 * np.eye(len(across[0]))) / (1.0 * grain) ** 2
         return Sighting(points + offset[:, None] * normals, precision, strength)
 
     def _inside(self, family: int, positions: Array, normals: Array) -> Array:

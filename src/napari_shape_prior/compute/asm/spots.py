@@ -8,7 +8,6 @@ from ..appearance.boundary import patches
 from ..appearance.scene import Scene
 from ..runtime import Array
 from ..sampling import as_triples, unit
-from ..search.refine import T
 from ..shapes.pose import turn
 
 _RINGS = {2: ((1, 6), (2, 10), (3.3, 14), (5, 16), (7.5, 16), (11, 16), (16, 12)), 3: ((1, 6), (2.2, 18), (4, 26), (7, 26), (11, 14))}
@@ -42,7 +41,7 @@ def spot_lesson(
     ndim = points.shape[1]
     spread = grain * random.choice([0.8, 2, 5, 12], count, p=[0.35, 0.35, 0.22, 0.08])
     positions = random.choice(points, count) + spread[:, None] * random.normal(size=(count, ndim))
-    rotations = rotation @ turn(random.normal(0, T("SR1", 0.1), (count, 2 * ndim - 3)))
+    rotations = rotation @ turn(random.normal(0, 0.1, (count, 2 * ndim - 3)))
     grains = grain * np.exp(random.normal(0, 0.1, count))
     apart = np.linalg.norm(positions[:, None] - points, axis=2) / grain
-    return spots_at(scene, positions, rotations, grains), random.random(apart.shape) < np.exp(-0.5 * (apart / T("SW", 1.0)) ** 2)
+    return spots_at(scene, positions, rotations, grains), random.random(apart.shape) < np.exp(-0.5 * (apart / 1.0) ** 2)

@@ -13,7 +13,6 @@ from ..options import AsmTrainingOptions, ManifoldOptions
 from ..results import Object
 from ..runtime import Array, Solver, State, in_threads, part_of
 from ..search.outlines import likest
-from ..search.refine import T
 from ..shapes.distance import Shape
 from .checks import check_counts, check_order, check_topology
 from .correspondence import corresponding
@@ -50,8 +49,8 @@ def train(examples: Sequence[Example], structures: bool, options: AsmTrainingOpt
     unmirrored = np.array([mirrored(s.points) if s.mirror else s.points for s in specimens])
     aligned, sizes = procrustes(unmirrored), centroid_size(unmirrored)
     points = PointModel.fit(aligned, options.modes)
-    finest = max(float(np.median(sizes)) / np.sqrt(len(part)) / (T("FG", 110) if given else 45), 0.8)
-    grains = finest * (T("GR", 2.8) if given else 1.6) ** np.arange(SCALES)[::-1] / np.median(sizes)
+    finest = max(float(np.median(sizes)) / np.sqrt(len(part)) / (110 if given else 45), 0.8)
+    grains = finest * (2.8 if given else 1.6) ** np.arange(SCALES)[::-1] / np.median(sizes)
     shown = [s for s in specimens if s.scene is not None]
     held_out = np.array([s.held_out for s in shown])
     seen = np.array([_profiles(s, points.mean, faces, grains) for s in shown])
@@ -157,7 +156,7 @@ def _spot_learners(shown: Sequence[Specimen], mean: Array, grains: Array) -> lis
             if s.scene
         ]
         features, classes = map(np.concatenate, zip(*parts))
-        return Learner(features, classes, (int(T("SH", 128)), 64)), np.repeat([s.held_out for s in shown], each)
+        return Learner(features, classes, (128, 64)), np.repeat([s.held_out for s in shown], each)
 
     return in_threads(learner, grains)
 
@@ -165,7 +164,7 @@ def _spot_learners(shown: Sequence[Specimen], mean: Array, grains: Array) -> lis
 def _study(spots: list[tuple[Learner, Array]], everything: bool, batches: list[int]) -> Solver[None]:
     for done, batch in enumerate(batches if spots else []):
         yield State("Learning the landmarks", done / len(batches))
-        in_threads(lambda s, b=batch: s[0].study(np.flatnonzero(~s[1] | everything), int(T("SS", 220)), b), spots)
+        in_threads(lambda s, b=batch: s[0].study(np.flatnonzero(~s[1] | everything), 220, b), spots)
 
 
 def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]:
@@ -184,7 +183,6 @@ def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]
             for freedom in (1.0, 0.5, 0.0):
                 points = bound.points + freedom * (free.points - bound.points)
                 errors.setdefault((learned, freedom), []).append(_error(trial, points, specimen))
-    if T("V", 0): print({k: round(float(np.mean(v)), 3) for k, v in errors.items()})
     return min(errors, key=lambda choice: float(np.mean(errors[choice])))
 
 

@@ -15,7 +15,6 @@ from ..registration.texture import Level
 from ..registration.transforms import Affine
 from ..results import Object, Result, objects_in
 from ..runtime import Array, Solver, State, part_of, relay
-from ..search.refine import T
 from ..starts import Start
 from .beliefs import Beliefs
 from .correction import Border, borders, corrected, lesson
@@ -73,7 +72,6 @@ def train(examples: Sequence[Example], structures: bool, options: AtlasTrainingO
         learner.study(np.flatnonzero(~held_out), 200, batch)
     trusts = (0.0, 0.4, 0.7, 1.0)
     wrong = [sum(_errors(library, learner.network(), trust, *case) for case in cases[1::4]) for trust in trusts]
-    if T("V", 0): print(wrong)
     for batch in [512] * 3 + [1024] * 2 + [2048] * 3:
         yield State("Learning to correct", 0.95)
         learner.study(np.arange(len(held_out)), 120, batch)

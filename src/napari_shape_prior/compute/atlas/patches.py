@@ -8,7 +8,6 @@ from scipy.special import softmax
 
 from ..filters import blur
 from ..runtime import Array, kernel
-from ..search.refine import T
 
 _ROWS = 512
 
@@ -72,7 +71,7 @@ class Block:
                 moments = (*self._moments[0], *self._moments[k + 1])
                 _errors(self._target, image, *moments, cells, self.shift[k, rows], self.window, k, errors)
             system = (errors @ errors.transpose(0, 2, 1) / len(self.window)) ** 2
-            system += np.float32(T("JA", 0.1)) * np.eye(count, dtype=np.float32)
+            system += np.float32(0.1) * np.eye(count, dtype=np.float32)
             found = np.linalg.solve(system, np.ones((len(cells), count, 1), np.float32))[..., 0]
             found = np.maximum(found, 0) + np.float32(1e-9)
             weights[:, rows] = (found / found.sum(1, keepdims=True)).T

@@ -18,7 +18,6 @@ from . import fields
 from .contour import Contour, Window
 from .growing import Growth, Tone, grow
 from .narrow_band import BAND, Force
-from ..search.refine import T
 
 _MOST_CELLS = 1 << 24
 _BY_REGION = ("auto", "region", "local-region")
@@ -100,7 +99,7 @@ class ClassicGuide:
         if kind in _BY_REGION:
             push, roughness = region_push(channels, contour, tone, kind == "local-region")
             push += np.float32(options.balloon)
-            force = Force(np.clip(push, -1, 1, out=push), (T("T0", 0.3) + roughness) * length)
+            force = Force(np.clip(push, -1, 1, out=push), (0.3 + roughness) * length)
         else:
             force = edge_force(channels, grid.step, kind, options)
         if growth is not None and growth.foreign is not None:
@@ -131,11 +130,11 @@ def region_push(channels: Array, contour: Contour, tone: Tone | None, local: boo
     level = np.clip(tone.of(channels, grid), -2, 3)
     sigma = fields.quieting(fields.noise_of(level), 1.0, level.ndim)
     level = blur(level, sigma * grid.step.min() / grid.step)
-    middle: Array | float = T("TF", 0.5)
+    middle: Array | float = 0.5
     if local and min(inside.shape) > 48:
         middle = _local_middle(level, contour)
     level -= middle
-    level *= np.float32(T("GA", 4))
+    level *= np.float32(4)
     return level, sigma
 
 

@@ -19,7 +19,6 @@ from ..runtime import Array
 from ..starts import Start
 from .contour import Window
 from .fields import edge_strength, median, noise_of, quieting, stopping
-from ..search.refine import T
 
 _CELLS_ACROSS = {2: 160, 3: 48}
 _FIRST_RADIUS = {2: 32, 3: 16}
@@ -158,7 +157,7 @@ def _by_region(view: View) -> Growth | None:
         level = blur(level, np.sqrt(more**2 - 1) * cell)
     level /= np.float32(contrast)
 
-    middle, region, foreign, height = T("TH", 0.5), view.seed, None, 1.0
+    middle, region, foreign, height = 0.5, view.seed, None, 1.0
     for _ in range(3):
         joined = _joined(level > middle, view)
         if not joined.any():
@@ -167,7 +166,7 @@ def _by_region(view: View) -> Growth | None:
         if not region.any():
             return None
         height, before = median(level[region]), middle
-        middle = T("TH", 0.5) * height
+        middle = 0.5 * height
         if abs(middle - before) < 0.08 * height:
             break
     if window.is_pressed(region) or region.mean() > 0.9:
@@ -200,8 +199,8 @@ def _share(joined: Array, level: Array, view: View) -> tuple[Array, Array | None
         return joined, None
     step = view.window.grid.step
     depth = ndimage.distance_transform_edt(joined, sampling=step)
-    relief = (depth / depth.max()) ** T("PD", 1) * np.clip(level / median(level[joined]), 0.05, T("PM", 1)) ** T("PI", 2)
-    speed = relief ** T("PW", 2) * joined
+    relief = (depth / depth.max()) ** 1 * np.clip(level / median(level[joined]), 0.05, 1) ** 2
+    speed = relief ** 2 * joined
     own, others = np.zeros_like(joined), np.zeros_like(joined)
     own[_summit(depth, view.centre, rivals, step)] = True
     for k, rival in enumerate(rivals):

@@ -28,7 +28,6 @@ from ..search.evidence import Evidence
 from ..search.locate import Located
 from ..starts import Start
 from ..search.outlines import fit_outlines
-from ..search.refine import T
 from ..shapes.distance import Shape, redistance
 from ..shapes.templates import Fits
 from .model import Sight
@@ -85,7 +84,7 @@ class Terms:
 
 class ModelGuide:
     rounds = 8
-    least_rounds = int(T("LR", 1))
+    least_rounds = 1
 
     def __init__(self, picture: Picture, members: list[Member], options: ContourOptions) -> None:
         self.picture, self.members, self.options = picture, members, options
@@ -153,7 +152,7 @@ class ModelGuide:
                 rival[close] = np.minimum(rival[close], theirs)
             probed = np.abs(contour.phi) < _PROBED * grid.step.max()
             cells = np.argwhere(probed).astype(np.float32)
-            guide = blur(T("NM",0.5) * contour.phi + (1 - T("NM",0.5)) * np.clip(prior, contour.phi.min(), contour.phi.max()), 1.2 * grid.step.min() / grid.step)
+            guide = blur(0.5 * contour.phi + (1 - 0.5) * np.clip(prior, contour.phi.min(), contour.phi.max()), 1.2 * grid.step.min() / grid.step)
             normals = unit(slope(guide, cells) / grid.step)
             place = place_on(fit, 0, positions[probed] - prior[probed][:, None] * normals, normals)
             probes = Probes(positions[probed], normals, np.full(len(cells), grain), place)
@@ -187,7 +186,7 @@ class ModelGuide:
         # Beyond the probed band only clear background moves the front; elsewhere it waits.
         waiting = np.where((contour.phi < 0) & (odds > -3), 4, -4)
         odds = np.where(terms.probed, odds, waiting)
-        tension = T("TN", 0.25) * self.options.smoothing * contour.grid.step.min()
+        tension = 0.25 * self.options.smoothing * contour.grid.step.min()
         push = np.clip(np.tanh(odds / 4) + self.options.balloon, -1, 1).astype(np.float32)
         if member.sight.boundary is not None:
             return Force(push, tension)

@@ -14,7 +14,6 @@ from ..sampling import sample
 from ..search.evidence import Evidence
 from ..search.search import Search
 from ..search.outlines import fit_outlines
-from ..search.refine import T
 from ..shapes.distance import Shape, crossings, redistance
 from ..shapes.pose import align, canonical
 from ..shapes.templates import Fits, Templates
@@ -156,7 +155,7 @@ def _templates(fields: Array, grid: Grid, distances: Array) -> Templates:
     depth = np.median(-fields.reshape(count, -1).min(1))
     covered = np.quantile(np.minimum.accumulate(off), 0.9, axis=1) < 0.08 * depth
     coarse = int(covered.argmax()) + 1 if covered.any() else len(off)
-    flexibility = float(max(T("FX",2) * np.sqrt(np.mean(np.square(nearest))), 0.02))
+    flexibility = float(max(2 * np.sqrt(np.mean(np.square(nearest))), 0.02))
     return Templates(fields, grid, np.array(anchors), ranked[anchors, :_BLENDED], coarse, flexibility)
 
 

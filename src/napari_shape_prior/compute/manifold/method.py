@@ -13,7 +13,6 @@ from ..picture import Picture
 from ..results import Object, Result, without_overlap
 from ..runtime import Array, Solver, finish, part_of
 from ..search.outlines import likest
-from ..search.refine import T
 from ..shapes.distance import Shape
 from ..shapes.templates import Fits
 from ..starts import Start
@@ -89,7 +88,7 @@ def _rescued(
         if item.label in clicks
         and (
             not item.within(clicks[item.label].box).any() and member.quality < 0.6 * member.sight.family.habits.quality
-            or item.mask.sum() * picture.spacing.prod() < T("RS", 0.05) * member.sight.family.search.least_volume
+            or item.mask.sum() * picture.spacing.prod() < 0.05 * member.sight.family.search.least_volume
         )
     }
     if not lost:

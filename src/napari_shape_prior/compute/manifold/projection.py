@@ -6,7 +6,6 @@ from ..options import ProjectionOptions
 from ..runtime import Array
 from ..sampling import sample
 from ..search.evidence import Evidence
-from ..search.refine import T
 from ..search.search import Search
 from ..shapes.distance import Shape
 from ..shapes.templates import Fits
@@ -32,14 +31,14 @@ def match(search: Search, shape: Shape) -> Fits:
     few = shape.interior[:: len(shape.interior) // 300 + 1]
 
     def best(fits: Fits, count: int, fractions: tuple[float, ...]) -> Fits:
-        fits = evidence.attract(fits, fractions, T("PG", 0.3), T("PB", 0.0))
-        tolerance = np.maximum(T("PC", 0.2) * fits.depth, shape.grid.step.min())[:, None]
+        fits = evidence.attract(fits, fractions, 0.3, 0.0)
+        tolerance = np.maximum(0.2 * fits.depth, shape.grid.step.min())[:, None]
         close = np.exp(-((shape.at(fits.rim) / tolerance) ** 2)).mean(1)
         filled = (shape.at(fits.inner) < 0).mean(1)
         covered = (fits.distance(np.arange(len(fits)), np.tile(few, (len(fits), 1, 1))) < 0).mean(1)
-        return fits[np.argsort(-(close + T("PS", 0.3) * filled + T("PV", 1) * covered), kind="stable")[:count]]
+        return fits[np.argsort(-(close + 0.3 * filled + 1 * covered), kind="stable")[:count]]
 
-    fits = best(search.around(evidence, [shape], int(T("PK", 64))), 6, (1.0, 0.8, 0.6, 0.4, 0.3))
+    fits = best(search.around(evidence, [shape], 64), 6, (1.0, 0.8, 0.6, 0.4, 0.3))
     for _ in range(2):  # move on to the anchors that are nearest to what was found
         cells = templates.grid.cells(fits.canonical_rim)
         apart = [np.abs(sample(templates.fields[anchor], cells)).mean(1) for anchor in templates.anchors]

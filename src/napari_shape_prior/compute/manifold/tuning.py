@@ -14,7 +14,6 @@ from ..options import ContourOptions
 from ..picture import Picture
 from ..runtime import Array
 from ..search.locate import Locator
-from ..search.refine import T
 from ..search.search import Habits
 from ..starts import Start, click
 from .guide import ModelGuide, members_of
@@ -44,7 +43,6 @@ def tuned(trial: ManifoldModel, families: Sequence[Family], course: Course) -> l
             columns, inside, qualities = zip(*cases)
             weights = _weights(np.concatenate(columns), np.concatenate(inside), len(cases))
             habits = replace(habits, quality=float(np.median(qualities)))
-        if T("V", 0): print(habits, weights.round(2), len(cases))
         done.append(replace(family, habits=habits, weights=weights))
     return done
 
@@ -69,8 +67,7 @@ def _habits(habits: Habits, sights: Sequence[Sight], rows: Sequence[Sequence[Spe
     if not errors:
         return habits
     false, missed = np.quantile(errors, 0.65, axis=0)
-    if T("V", 0): print("errors", false, missed)
-    return replace(habits, sure_inside=bool(false < T("EI", 0.012)), sure_outside=bool(missed < T("EI", 0.012)))
+    return replace(habits, sure_inside=bool(false < 0.012), sure_outside=bool(missed < 0.012))
 
 
 def _cases(picture: Picture, sight: Sight, row: Sequence[Specimen]) -> list[tuple[Array, Array, float]]:
@@ -96,12 +93,12 @@ def _cases(picture: Picture, sight: Sight, row: Sequence[Specimen]) -> list[tupl
 def _weights(columns: Array, inside: Array, objects: int) -> Array:
     """Logistic regression with no negative weight, drawn to the usual ones if objects are few."""
     gap = len(inside) // 60_000 + 1
-    columns, inside, pull = columns[::gap].astype(float), inside[::gap], T("RP", 0.004) / objects
+    columns, inside, pull = columns[::gap].astype(float), inside[::gap], 0.004 / objects
 
     def loss(weights: Array) -> tuple[float, Array]:
         odds, off = columns @ weights, weights - USUAL_WEIGHTS
         value = np.logaddexp(0, np.where(inside, -odds, odds)).mean() + pull * off @ off
         return value, columns.T @ (expit(odds) - inside) / len(inside) + 2 * pull * off
 
-    bounds = [(0.02, 2)] * 2 + [(0, 12)] * 3 + [(-T("BI", 0.5), T("BI", 0.5))]
+    bounds = [(0.02, 2)] * 2 + [(0, 12)] * 3 + [(-0.5, 0.5)]
     return minimize(loss, USUAL_WEIGHTS, jac=True, bounds=bounds).x

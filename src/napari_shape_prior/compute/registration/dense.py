@@ -8,7 +8,6 @@ from ..filters import blur
 from ..grid import Grid
 from ..runtime import Array, kernel
 from ..sampling import as_triples, as_volume, interpolate_flat
-from ..search.refine import T
 from .texture import Level, correlation
 from .transforms import Affine, Deformation, pulled
 
@@ -37,14 +36,14 @@ def register_dense(
         target, source, per = as_volume(level.values), as_volume(theirs.values), as_triples(1 / grid.step)
         warped, sums = np.empty_like(target), np.empty((ndim + 1, *as_volume(field[0]).shape), np.float32)
         flow = field.reshape(ndim, *sums.shape[1:])
-        for _ in range(int(T("DI", 12)) if depth == len(fixed) - 1 else int(T("DC", 25))):
+        for _ in range(12 if depth == len(fixed) - 1 else 25):
             _warp(target, source, flow, matrix, per, warped)
             _forces(target, warped, per, sums)
-            smooth = blur(sums, T("DS", 1.0) * stiffness * cell)
-            step = smooth[:ndim] * np.float32(T("DG", 2)) / (smooth[ndim] + np.float32(0.1) * smooth[ndim].mean() + np.float32(1e-12))
+            smooth = blur(sums, 1.0 * stiffness * cell)
+            step = smooth[:ndim] * np.float32(2) / (smooth[ndim] + np.float32(0.1) * smooth[ndim].mean() + np.float32(1e-12))
             composed = np.empty_like(flow)
             _compose(flow, step, per / 2, composed)
-            flow = blur(composed, T("DT", 0.4) * stiffness * cell)
+            flow = blur(composed, 0.4 * stiffness * cell)
         field = flow.reshape(field.shape)
     assert field is not None
     while least_jacobian(field, coarse.step) < 0.05:

@@ -7,7 +7,6 @@ import numpy as np
 from ..filters import blur
 from ..grid import Grid
 from ..runtime import Array
-from ..search.refine import T
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +28,10 @@ class Level:
 
     def contrast(self) -> "Level":
         """Each value less the local mean, over the local spread."""
-        sigma = T("LS", 3) * self.grid.step.min() / self.grid.step
+        sigma = 3 * self.grid.step.min() / self.grid.step
         centred = self.values - blur(self.values, sigma)
         variance = blur(centred**2, sigma)
-        floor = np.float32(T("LF", 0.1) * variance.mean() + 1e-12)
+        floor = np.float32(0.1 * variance.mean() + 1e-12)
         return Level(centred / np.sqrt(variance + floor), self.grid)
 
 

@@ -11,7 +11,6 @@ from ..results import Object, objects_in
 from ..runtime import Array
 from ..shapes.distance import Shape
 from ..shapes.templates import Fits
-from .refine import T
 from .evidence import Evidence
 
 
@@ -43,7 +42,7 @@ def flood(evidence: Evidence, markers: Array) -> Array:
     rest = region & (markers == 0)
     # Only the markers' own borders take part, which spares the watershed most of its work.
     active = rest | (region & ndimage.binary_dilation(rest))
-    spread = watershed(-evidence.height, markers * active, mask=active, compactness=T("CP", 0.1))
+    spread = watershed(-evidence.height, markers * active, mask=active, compactness=0.1)
     return np.where(active, spread, markers)
 
 

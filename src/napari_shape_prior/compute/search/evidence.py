@@ -12,7 +12,7 @@ from ..runtime import Array
 from ..sampling import sample
 from ..shapes.distance import Shape
 from ..shapes.templates import Fits
-from .refine import TICKS, T, peak, refine
+from .refine import TICKS, peak, refine
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Evidence:
     def height(self) -> Array:
         """A relief whose valleys are the rims, and the necks where two cores run together."""
         both = self.inside + self.core
-        return both + 2 * blur(both, T("HB", 1) * self.rim / self.grid.step)
+        return both + 2 * blur(both, 1 * self.rim / self.grid.step)
 
     def _profiles(self, fits: Fits, offsets: Array) -> Array:
         """The mean of both maps at ``offsets`` (fits, k) along each normal, the core's set in."""
@@ -67,9 +67,9 @@ class Evidence:
 
     def attract(self, fits: Fits, fractions: Iterable[float], give: float = 1.0, press: float = 0.2) -> Fits:
         """Refine fits, looking as far as each of ``fractions`` of their thickness in turn."""
-        thickness = np.minimum(T("DM", 1.3) * fits.depth, 0.4 * fits.scale)
+        thickness = np.minimum(1.3 * fits.depth, 0.4 * fits.scale)
         reaches = [np.maximum(f * thickness, 2 * self.grid.step.min()) for f in fractions]
-        return refine(fits, partial(self.observe, press=press), reaches, give * T("GIVE", 1), 96)
+        return refine(fits, partial(self.observe, press=press), reaches, give * 1, 96)
 
     def agreement(self, fits: Fits) -> tuple[Array, Array]:
         """Per fit, from 0 to 1: how filled it is, and how sharp its boundary."""

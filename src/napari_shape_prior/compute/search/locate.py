@@ -25,7 +25,7 @@ from .basins import basins, flood, painted, parts_of, shape_on
 from .choose import choose, overlaps
 from .evidence import Evidence
 from .outlines import likest
-from .refine import T, refine
+from .refine import refine
 from .scan import extent
 from .search import Search
 
@@ -109,8 +109,8 @@ class Locator:
         pool = [self._like(shapes, self._sow([shape.deepest for shape in shapes]))]
         seeds = []
         for shape, plain in zip(shapes, self._is_plain(pool[0], shapes)):
-            count = round(T("SD", 2) * shape.volume / self.search.least_volume) * (not plain)
-            deep = shape.grid.positions(np.argwhere(shape.phi <= max(-T("DP", 1.5) * self.evidence.rim, shape.phi.min())))
+            count = round(2 * shape.volume / self.search.least_volume) * (not plain)
+            deep = shape.grid.positions(np.argwhere(shape.phi <= max(-1.5 * self.evidence.rim, shape.phi.min())))
             seeds += list(deep[spread(deep, min(count, len(deep)))]) if count else []
         if seeds:
             pool.append(self._through(self._sow(seeds)))
@@ -144,12 +144,12 @@ class Locator:
         habits = self.search.habits
         if self.boundary is None or self.search.tilt is None or (habits.sure_inside and habits.sure_outside):
             return []
-        fits = self.search.everywhere(self.evidence, int(T("EV", 2400)) // self.search.templates.ndim ** 2 * 2)
+        fits = self.search.everywhere(self.evidence, 2400 // self.search.templates.ndim ** 2 * 2)
         if start is not None:
             fits = fits[fits.distance(np.arange(len(fits)), np.tile(self.seeds[start], (len(fits), 1))) < 0]
         if not len(fits):
             return []
-        best = fits[np.argsort(-self.boundary.promise(fits), kind="stable")[: int(T("EK", 24)) // fits.templates.ndim]]
+        best = fits[np.argsort(-self.boundary.promise(fits), kind="stable")[: 24 // fits.templates.ndim]]
         return [self._scored(self._sharpen(best, (0.3, 0.2)), np.full(len(best), start or 0))]
 
     def _all_basins(self) -> list[Shape]:
@@ -172,7 +172,7 @@ class Locator:
         return self._finished(chosen) if len(chosen.fits) else None
 
     def _finished(self, chosen: Candidates) -> Located:
-        fits = self._sharpen(chosen.fits, (0.15, 0.1, 0.05)[: int(T("FS", 1))])
+        fits = self._sharpen(chosen.fits, (0.15, 0.1, 0.05)[: 1])
         extras = self._extras(fits) if self.search.habits.sure_inside else {}
         return Located(fits, chosen.quality, extras)
 
@@ -186,53 +186,53 @@ class Locator:
         apart = np.array([np.abs(shape.at(rim)).max() for shape, rim in zip(shapes, fits.rim)])
         low, high = self.search.radii
         usual = (fits.scale > 0.9 * low) & (fits.scale < 1.1 * high)
-        return (found.quality > T("PL", 0.9) * self.search.habits.quality) & (apart < 0.5 * fits.depth) & usual & self.search.habits.sure_inside & self.search.habits.sure_outside
+        return (found.quality > 0.9 * self.search.habits.quality) & (apart < 0.5 * fits.depth) & usual & self.search.habits.sure_inside & self.search.habits.sure_outside
 
     def _through(self, owners: Array) -> Candidates:
         fits = self.search.through(self.evidence, self.seeds[owners])
         return self._refined(fits, owners.repeat(self.search.breadth))
 
     def _refined(self, fits: Fits, owner: Array) -> Candidates:
-        fits = self.evidence.attract(fits, np.geomspace(1, T("RE", 0.4), int(T("IT", 8))))
+        fits = self.evidence.attract(fits, np.geomspace(1, 0.4, 8))
         filled, sharp = self.evidence.agreement(fits)
         rough = Candidates(fits, owner, (filled + sharp) / 2)
-        rough = rough[_best_distinct(rough, self._merit(rough), int(T("KEEP", 5)))]
-        return self._scored(self._sharpen(rough.fits, (0.3, 0.2, 0.1)[: int(T("CR", 2))]), rough.owner)
+        rough = rough[_best_distinct(rough, self._merit(rough), 5)]
+        return self._scored(self._sharpen(rough.fits, (0.3, 0.2, 0.1)[: 2]), rough.owner)
 
     def _sharpen(self, fits: Fits, fractions: Sequence[float]) -> Fits:
         """Refine by the boundary part of appearance."""
         if self.boundary is None or not fractions:
             return fits
-        least = T("LE", 3) * grain_of(fits.depth)
-        return refine(fits, self.boundary.observe, [np.maximum(f * fits.depth, least) for f in fractions], T("GIVE", 1))
+        least = 3 * grain_of(fits.depth)
+        return refine(fits, self.boundary.observe, [np.maximum(f * fits.depth, least) for f in fractions], 1)
 
     def _scored(self, fits: Fits, owner: Array) -> Candidates:
         filled, sharp = self.evidence.agreement(fits)
         seen = sharp if self.boundary is None else self.boundary.sharpness(fits)
         habits = self.search.habits
-        trust = 0.5 if habits.sure_inside and habits.sure_outside else T("TR", 0.15)
+        trust = 0.5 if habits.sure_inside and habits.sure_outside else 0.15
         return Candidates(fits, owner, trust * (filled + sharp) / 2 + (1 - trust) * seen)
 
     def _worth(self, found: Candidates) -> Array:
         """The quality of each candidate, less what its size and the starts say against it."""
         fits, owner, given = found.fits, found.owner, len(self.starts)
         low, high = self.search.radii
-        worth = found.quality - T("OS", 0.3) * np.clip(np.log(np.maximum(low / fits.scale, fits.scale / high)), 0, 0.5)
+        worth = found.quality - 0.3 * np.clip(np.log(np.maximum(low / fits.scale, fits.scale / high)), 0, 0.5)
         if not given:
             return worth
         slack = np.minimum(fits.depth, 5 * grain_of(fits.depth))
         outside = fits.distance(np.arange(len(fits)), self.seeds[owner]) / slack
         exact = (owner < given) & ~np.isin(owner, list(self.sketches))
-        worth -= T("AS", 0.8) * np.clip(outside + 0.1, 0, 2) * exact
+        worth -= 0.8 * np.clip(outside + 0.1, 0, 2) * exact
         clicks = self.seeds[:given]
         near = ((clicks > fits.rim.min(1)[:, None]) & (clicks < fits.rim.max(1)[:, None])).all(2)
         holder, other = np.nonzero(near & (owner[:, None] != np.arange(given)))
         taken = np.bincount(holder, fits.distance(holder, clicks[other]) < 0, len(fits))
-        worth -= (T("TK", 0.3) if self.search.habits.overlapping else T("TK2", 1.0)) * taken
+        worth -= (0.3 if self.search.habits.overlapping else 1.0) * taken
         for k, sketch in self.sketches.items():
             apart = np.abs(sketch.at(fits.rim[owner == k])).mean(1) / sketch.radius
             missed = sketch.at(fits.inner[owner == k]).min(1) > 0
-            worth[owner == k] -= T("SK", 0.5) * np.minimum(apart, 0.6) + missed
+            worth[owner == k] -= 0.5 * np.minimum(apart, 0.6) + missed
         return worth
 
     def _merit(self, found: Candidates) -> Array:
@@ -240,15 +240,15 @@ class Locator:
         fits, owner, worth = found.fits, found.owner, self._worth(found)
         best = np.full(len(self.seeds), -np.inf)
         np.maximum.at(best, owner, worth)
-        bar = best[owner] - T("Q0", 0.3) * np.maximum(best[owner], 0.1)
-        bar[owner >= len(self.starts)] = T("BAR", 0.8) * self.search.habits.quality
+        bar = best[owner] - 0.3 * np.maximum(best[owner], 0.1)
+        bar[owner >= len(self.starts)] = 0.8 * self.search.habits.quality
         if self.search.habits.recurring:
             return self.search.least_volume * (worth - bar)
         seen = fits.volume * self.evidence.grid.holds(fits.inner).mean(1)
         # A poor fit costs as much as an ordinary object, so that none escapes by shrinking.
         if not self.search.habits.overlapping:
-            seen = self.search.least_volume * (seen / self.search.least_volume) ** T("VE", 0.2)
-        size = np.where(worth > bar, seen, np.maximum(seen, T("LV", 2) * self.search.least_volume))
+            seen = self.search.least_volume * (seen / self.search.least_volume) ** 0.2
+        size = np.where(worth > bar, seen, np.maximum(seen, 2 * self.search.least_volume))
         return size * (worth - bar)
 
     def _choose(self, pool: Candidates) -> Candidates:
@@ -257,7 +257,7 @@ class Locator:
         pool, merit = pool[useful], merit[useful]
         if not len(useful):
             return pool
-        cost = T("OV", 0.5) * overlaps(pool.fits, pool.owner[:, None] != pool.owner)
+        cost = 0.5 * overlaps(pool.fits, pool.owner[:, None] != pool.owner)
         return pool[choose(merit, cost, pool.owner, len(self.starts))]
 
     def _unexplained(self, fits: Fits, everywhere: bool) -> Array:
@@ -267,7 +267,7 @@ class Locator:
         margin = self.evidence.rim + grid.step.max()
         left = (self.evidence.core > 0.5) & (nearest > margin)
         seeds = []
-        for item in objects_in(parts_of(left, T("UN", 0.12) * self.search.least_volume / grid.step.prod())):
+        for item in objects_in(parts_of(left, 0.12 * self.search.least_volume / grid.step.prod())):
             if everywhere or nearest[item.box][item.mask].min() < margin + 1.5 * grid.step.max():
                 seeds.append(shape_on(grid, item).deepest)
         return np.array(seeds, np.float32)
@@ -277,7 +277,7 @@ class Locator:
         grid, evidence = self.evidence.grid, self.evidence
         nearest, number = painted(fits, grid)
         core = evidence.core > 0.5
-        beyond = (evidence.core > T("XC", 0.9)) & (nearest > grid.step.max())
+        beyond = (evidence.core > 0.9) & (nearest > grid.step.max())
         if not beyond.any():
             return {}
         cores = parts_of(core, 1)
@@ -298,12 +298,12 @@ class Locator:
             return extras
         theirs = fits[list(extras)]
         gain = self.boundary.sharpness_of(list(extras.values()), theirs) - self.boundary.sharpness(theirs)
-        return {row: shape for (row, shape), more in zip(extras.items(), gain) if more > -T("XM", 0.03)}
+        return {row: shape for (row, shape), more in zip(extras.items(), gain) if more > -0.03}
 
 
 def _best_distinct(found: Candidates, merit: Array, keep: int) -> Array:
     """For each owner, its best fits that did not converge onto a better one."""
-    reach, tolerance = extent(found.fits), T("TOL", 0.4) * found.fits.depth
+    reach, tolerance = extent(found.fits), 0.4 * found.fits.depth
     kept = []
     for k in np.unique(found.owner):
         rows = np.flatnonzero(found.owner == k)

@@ -15,10 +15,8 @@ Observer: TypeAlias = Callable[[Fits, Array], tuple[Array, Array]]
 TICKS = np.linspace(-1, 1, 9, dtype=np.float32)
 """Where along a normal an observer looks, as fractions of its reach."""
 
-import os
-def T(k, v): return float(os.environ.get(k, v))
-_INDEPENDENT_POINTS = {2: T("IP",24), 3: 80}
-_STRAIN = T("ST",0.08)
+_INDEPENDENT_POINTS = {2: 24, 3: 80}
+_STRAIN = 0.08
 _BLEND = 0.6
 
 

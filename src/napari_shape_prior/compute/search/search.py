@@ -12,7 +12,6 @@ from ..sampling import sample
 from ..shapes.distance import Shape
 from ..shapes.templates import Fits, Templates
 from .evidence import Evidence
-from .refine import T
 from .scan import Poses
 
 
@@ -60,7 +59,7 @@ class Search:
     @cached_property
     def breadth(self) -> int:
         """How many candidates to follow: thin shapes have many more ways to lie."""
-        return int(np.clip(T("B", 5) / np.median(self.templates.anatomy.depth), 8, 40))
+        return int(np.clip(5 / np.median(self.templates.anatomy.depth), 8, 40))
 
     @cached_property
     def least_volume(self) -> float:
