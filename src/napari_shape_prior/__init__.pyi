@@ -1,5 +1,14 @@
+from .api.comparing import compare as compare
+from .api.fusing import Fusion as Fusion
+from .api.fusing import fuse_labels as fuse_labels
 from .api.manifolds import Projection as Projection
 from .api.manifolds import ShapeManifold as ShapeManifold
+from .api.measuring import measure as measure
+from .api.measuring import review as review
+from .api.measuring import save as save
+from .api.morphometrics import Morphometrics as Morphometrics
+from .api.registering import Registration as Registration
+from .api.registering import register as register
 from .api.segmenting import level_set as level_set
 from .api.segmenting import segment as segment
 from .api.segmenting import snake as snake
@@ -10,12 +19,3 @@ from .compute.shapes.polygons import Outline as Outline
 from .files.models import Model as Model
 from .files.models import load as load
 from .layers.writing import add_result as add_result
-from .api.comparing import compare as compare
-from .api.fusing import Fusion as Fusion
-from .api.fusing import fuse_labels as fuse_labels
-from .api.measuring import measure as measure
-from .api.measuring import review as review
-from .api.measuring import save as save
-from .api.morphometrics import Morphometrics as Morphometrics
-from .api.registering import Registration as Registration
-from .api.registering import register as register

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from .compute.methods import CONTOURS, METHODS, Method
-from .compute.options import Options
+from .compute.options import Options, numbers_in
 
 _INPUT = click.Path(exists=True, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -27,11 +27,7 @@ class _Group(click.Group):
 
 
 def _numbers(kind: type) -> Callable[[str], Any]:
-    def numbers(text: str) -> Any:
-        values = [kind(part) for part in text.replace(",", " ").split()]
-        return values[0] if len(values) == 1 else values
-
-    return numbers
+    return lambda text: numbers_in(text, kind)
 
 
 def _flag(declared: Field[Any]) -> Decorator:
@@ -80,7 +76,7 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
 def _with_bar(solver: Any) -> Any:
     from tqdm import tqdm
 
-    from .compute.runtime import State, finish
+    from .compute.solving import State, finish
 
     with tqdm(total=100, disable=None, leave=False, bar_format="{desc} {bar} {n:.0f}%") as bar:
 
@@ -131,11 +127,11 @@ def _trainer(method: Method) -> None:
     @_flags([method.training])
     def command(images: Path, labels: Path, output: Path, spacing: Any, axes: Any, channels: Any, **settings: Any) -> None:
         from .api.images import Layout
-        from .api.training import training
+        from .api.training import paired, training
         from .files.models import check_destination
 
         check_destination(output)
-        model = _with_bar(training(method.name, images, labels, Layout(spacing, axes, channels), _given(settings)))
+        model = _with_bar(training(method.name, *paired(images, labels), Layout(spacing, axes, channels), _given(settings)))
         model.save(output)
         click.echo(f"{model.summary}\nIf the label values mean something else, say so with --label-values.\nSaved {output}.")
 
@@ -158,13 +154,9 @@ def segment(
     images: Path, output: Path, model: Path | None, starts: Path | None, pins: Path | None, workers: int, scheduler: str | None, **settings: Any
 ) -> None:
     """Segment a file or a folder. A second run redoes only what has changed."""
-    from tqdm import tqdm
+    from .batch.run import batching, summary
 
-    from .batch.run import gather, plan, run, summary
-
-    jobs, outcomes = plan(images, output, model, starts, _given(settings), pins)
-    outcomes += tqdm(filter(None, run(jobs, workers, scheduler)), total=len(jobs), unit="image", disable=None)
-    gather(output)
+    outcomes = _with_bar(batching(images, output, model, starts, _given(settings), pins, workers, scheduler))
     for outcome in outcomes:
         for note in outcome.notes:
             click.echo(f"{outcome.image}: {note}", err=True)

@@ -11,8 +11,8 @@ from ..compute.contours import solve
 from ..compute.examples import Example, as_instances, names_structures
 from ..compute.methods import CONTOURS, METHODS
 from ..compute.results import Object, Result, without_overlap
-from ..compute.runtime import Solver, State, finish, relay
 from ..compute.shapes.distance import Shape
+from ..compute.solving import Solver, State, finish, relay
 from ..compute.starts import Start, click
 from .images import Layout
 from .training import gather, paired

@@ -12,7 +12,8 @@ from ..compute.atlas.method import AtlasDetails, result_of
 from ..compute.options import FusionOptions
 from ..compute.orientation import Turn
 from ..compute.results import Result
-from ..compute.runtime import Array, finish
+from ..compute.runtime import Array
+from ..compute.solving import finish
 from .images import Layout, as_raster, source_of
 from .marks import grid_for, labels_on
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..compute.picture import Picture, rounded
 from ..compute.runtime import Array
 from ..files.folders import OUTLINES, suffix_of
-from ..files.images import read_image
+from ..files.images import geometry_of, read_image
 from ..files.models import Model
 from ..files.outlines import read_outlines
 from ..files.raster import Raster
@@ -52,7 +52,20 @@ def opened(value: Any, as_labels: bool = False) -> Any:
         if as_labels and suffix_of(path) in OUTLINES:
             return Drawing(read_outlines(path), name=path.name)
         return read_image(path, as_labels)
-    return snapshot(value) if is_layer(value) else value
+    return _with_file_geometry(snapshot(value)) if is_layer(value) else value
+
+
+def _with_file_geometry(found: Any) -> Any:
+    """Give an unplaced layer the calibration that napari's own reader dropped from its file."""
+    if not isinstance(found, Raster) or found.path is None or found.header is not None or found.unit:
+        return found
+    assert found.affine is not None
+    if not np.array_equal(found.affine, np.eye(len(found.affine))) or not found.path.is_file():
+        return found
+    described = geometry_of(found.path)
+    if described is None or described.data.shape != found.data.shape:
+        return found
+    return replace(described, data=found.data, name=found.name, placement=found.placement, in_viewer=found.in_viewer)
 
 
 def as_raster(value: Any, name: str = "the image", as_labels: bool = False) -> Raster:
@@ -96,6 +109,8 @@ def source_of(image: Any, layout: Layout, ndim: int | None = None) -> Source:
 def _axes(raster: Raster, given: str | None, ndim: int | None) -> str:
     shape = tuple(raster.data.shape)
     axes = (given or raster.axes).upper()
+    if raster.axes.endswith("C") and "C" not in axes and len(axes) == len(shape) - 1:
+        axes += "C"
     if not axes:
         colour = len(shape) > 2 and shape[-1] <= 4 and (ndim or 2) < len(shape)
         if not colour and ndim == len(shape) - 1 and shape[0] <= 4:
@@ -128,18 +143,11 @@ def _with_channels(data: Any, present: bool, chosen: Sequence[int] | int | None)
 
 def _with_geometry(raster: Raster, axes: str, outer: str, spacing: Any) -> Raster:
     """The raster with an affine, and a placement, for exactly the axes of its label image."""
-    affine, placement = raster.affine, raster.placement
-    if affine is not None:
-        own = axes if len(affine) > len(axes) else axes.replace("C", "")
-        if len(affine) <= len(own):  # a file that called this axis a channel has no size for it
-            affine = np.pad(affine, (len(own) + 1 - len(affine), 0))
-            affine[0, 0] = np.linalg.norm(affine[:-1, -2])
-        kept: list[Any] = [own.index(a) for a in outer]
-        if kept != list(range(len(own))):
-            affine = affine[np.ix_([*kept, -1], [*kept, -1])]
-            if placement:
-                placement = {"affine": affine, "units": (raster.unit or "pixel",) * len(outer)}
-    in_viewer = affine if placement else None
+    affine, in_viewer = (_cut_to(a, axes, outer) for a in (raster.affine, raster.in_viewer))
+    placement = raster.placement
+    if placement and len(placement["affine"]) != len(outer) + 1:
+        units = tuple(placement["units"][axes.index(a)] for a in outer)
+        placement = {"affine": in_viewer, "units": units}
     if spacing is not None:
         size = len(outer.lstrip("T"))
         lengths: Array = np.atleast_1d(np.asarray(spacing, float))
@@ -149,6 +157,18 @@ def _with_geometry(raster: Raster, axes: str, outer: str, spacing: Any) -> Raste
         spatial = affine[:-1, -size - 1 : -1]
         spatial *= lengths / np.linalg.norm(spatial, axis=0)
     return replace(raster, axes=outer, affine=affine, placement=placement, in_viewer=in_viewer)
+
+
+def _cut_to(affine: Array | None, axes: str, outer: str) -> Array | None:
+    """The part of an affine that concerns the axes ``outer``."""
+    if affine is None:
+        return None
+    own = axes if len(affine) > len(axes) else axes.replace("C", "")
+    if len(affine) <= len(own):  # a file that called this axis a channel has no size for it
+        affine = np.pad(affine, (len(own) + 1 - len(affine), 0))
+        affine[0, 0] = np.linalg.norm(affine[:-1, -2])
+    kept = [*(own.index(a) for a in outer), -1]
+    return affine[np.ix_(kept, kept)]
 
 
 def fitted_to(picture: Picture, model: Model, name: str) -> Picture:

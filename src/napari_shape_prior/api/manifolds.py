@@ -11,8 +11,9 @@ from ..compute.manifold.manifold import Manifold
 from ..compute.manifold.projection import project
 from ..compute.options import ProjectionOptions
 from ..compute.results import Object, Result, objects_in
-from ..compute.runtime import Array, serial_blas
+from ..compute.runtime import Array
 from ..compute.shapes.distance import Shape
+from ..compute.solving import serial_blas
 from ..files.models import Model
 from ..files.raster import Raster
 from .images import Layout, as_raster, source_of

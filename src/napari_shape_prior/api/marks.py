@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from ..compute.grid import box_between, corners
+from ..compute.grid import box_between, corners, shared
 from ..compute.results import Object, Result, objects_in
 from ..compute.runtime import Array
 from ..compute.shapes.polygons import Outline, covered
@@ -57,7 +57,7 @@ def objects_on(source: Source, marks: Raster | Drawing | Result) -> list[Object]
         return [replace(item, scores={}) for item in marks.objects]
     if isinstance(marks, Drawing):
         outlines = enumerate(outlines_on(source, marks), 1)
-        return [_drawn(outline, label, source) for label, outline in outlines]
+        return [_drawn(outline, outline.number or k, source) for k, outline in outlines]
     labels, shape = whole_numbers(marks), source.shape
     stacked = labels.ndim == len(shape) + 1
     if source.timed and labels.ndim < len(shape):
@@ -71,6 +71,44 @@ def objects_on(source: Source, marks: Raster | Drawing | Result) -> list[Object]
             items = objects_in((part > 0).view(np.uint8) if stacked else part)
             frame_of = frame if source.timed else None
             found += [replace(item, label=page if stacked else item.label, frame=frame_of) for item in items]
+    in_place = matrix is None or np.allclose(matrix, np.eye(len(matrix)))
+    return _made_whole(found, marks.result) if marks.result and in_place else found
+
+
+def _made_whole(objects: list[Object], result: Result) -> list[Object]:
+    """Objects that nobody has painted on since a result gave them, as that result has them."""
+    known = {(item.label, item.frame): item for item in result.objects}
+
+    def whole(item: Object) -> Object:
+        old = known.get((item.label, item.frame))
+        if old is None:
+            return item
+        # All that the label image lacks of the whole mask must lie under other objects.
+        hidden = old.mask & ~item.within(old.box)
+        for other in result.objects if hidden.any() else ():
+            if other is not old and other.frame == old.frame:
+                here, there = shared(old.box, other.box)
+                hidden[here] &= ~other.mask[there]
+        same = not hidden.any() and not (item.mask & ~old.within(item.box)).any()
+        return old if same else item
+
+    return list(map(whole, objects))
+
+
+def landmarks_on(source: Source, drawing: Drawing) -> list[Object]:
+    """One specimen from the points in each frame. A number that no point has is a missing one."""
+    shape, outlines = source.frames[0].shape, outlines_on(source, drawing)
+    frames: dict[int | None, list[Outline]] = {}
+    for outline in outlines:
+        frames.setdefault(round(outline.vertices[0, 0]) if source.timed else None, []).append(outline)
+    count, found = max(outline.number for outline in outlines), []
+    for frame, own in frames.items():
+        points = np.concatenate([outline.vertices[:, -len(shape) :] for outline in own])
+        numbers = np.array([outline.number for outline in own])
+        if numbers.all() and len(set(numbers)) == len(points):
+            placed, points = points, np.full((count, len(shape)), np.nan)
+            points[numbers - 1] = placed
+        found.append(replace(Object.of_points(points, shape), frame=frame))
     return found
 
 
@@ -103,7 +141,8 @@ def _into(source: Source, marks: Raster | Drawing, size: int) -> Array | None:
     image = source.raster
     from_layers = image.in_viewer is not None and (isinstance(marks, Drawing) or bool(marks.placement))
     from_scans = image.anatomical and isinstance(marks, Raster) and marks.anatomical
-    own, theirs = marks.affine, image.in_viewer if from_layers else image.affine
+    own = marks.in_viewer if from_layers and isinstance(marks, Raster) else marks.affine
+    theirs = image.in_viewer if from_layers else image.affine
     if own is None or theirs is None or len(own) <= size or not (from_layers or from_scans):
         return None
     own, theirs = (affine[-size - 1 :, -size - 1 :].copy() for affine in (own, theirs))

@@ -11,7 +11,7 @@ from ..compute import measure as measures
 from ..compute.methods import METHODS
 from ..compute.orientation import Turn
 from ..compute.results import Result
-from ..compute.runtime import serial_blas
+from ..compute.solving import serial_blas
 from ..files.folders import suffix_of
 from ..files.images import write_image
 from ..files.landmarks import Record, write_tps
@@ -30,8 +30,8 @@ def review(image: Any, labels: Any, model: Any = None, **layout: Any) -> Result:
     """
     model = as_model(model)
     source = source_of(image, Layout(**layout), model and model.ndim)
-    objects = objects_on(source, labels if isinstance(labels, Result) else marks_of(labels))
-    judge = model and model.channels and getattr(METHODS[model.method].code, "judge", None)
+    objects = list(labels.objects) if isinstance(labels, Result) else objects_on(source, marks_of(labels))
+    judge = getattr(METHODS[model.method].code, "judge", None) if model and model.channels else None
     if model and judge:
         turn, unjudged, objects = Turn.facing(source.frames[0], model.direction), objects, []
         for frame, picture in enumerate(source.frames):
@@ -40,6 +40,8 @@ def review(image: Any, labels: Any, model: Any = None, **layout: Any) -> Result:
                 found = judge(turn.picture(fitted_to(picture, model, source.raster.name)), model.body, own) if own else []
             objects += map(turn.back.object, found)
     frames = len(source.frames) if source.timed else None
+    if model and model.names:
+        source = replace(source, raster=replace(source.raster, names=model.names))
     return Result(source.frames[0].shape, tuple(objects), frames=frames, source=source)
 
 

@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..compute.asm.model import AsmModel
 from ..compute.asm.morphometrics import quality
 from ..compute.asm.pdm import aligned_to, centroid_size
 from ..compute.runtime import Array
+from ..files.landmarks import Record, write_tps
 from ..files.models import Model
+from ..files.tables import rows_of, write_table
+
+if TYPE_CHECKING:
+    from ..compute.asm.model import AsmModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +30,7 @@ class Morphometrics:
             raise ValueError(f"This is a {self.model.method} model. Train or load an asm model.")
 
     @property
-    def _body(self) -> AsmModel:
+    def _body(self) -> "AsmModel":
         return self.model.body
 
     @property
@@ -38,6 +44,11 @@ class Morphometrics:
     @property
     def variances(self) -> Array:
         return self._body.points.variances
+
+    @property
+    def shares(self) -> Array:
+        """Each mode's share of the variance."""
+        return self.variances / (self._body.aligned.var(0, ddof=1).sum() or np.inf)
 
     def shape(self, deviations: Sequence[float]) -> Array:
         """The shape that lies so many standard deviations along each of the first modes."""
@@ -72,3 +83,12 @@ class Morphometrics:
     def quality(self) -> dict[str, list[float]]:
         """Variance, compactness, generalisation and specificity, for each number of modes."""
         return quality(self._body.points, self._body.aligned)
+
+    def save(self, path: str | PathLike[str]) -> list[Path]:
+        """Write the table as CSV, and beside it the quality and the Procrustes coordinates as TPS."""
+        path, body = Path(path), self._body
+        paths = [path, path.with_name(f"{path.stem}_quality.csv"), path.with_name(f"{path.stem}_procrustes.tps")]
+        for place, table in zip(paths, (self.table(), self.quality())):
+            write_table(place, list(table), rows_of(table))
+        write_tps(paths[2], [Record.at(points, (1,), {"ID": name}) for name, points in zip(body.names, body.aligned)])
+        return paths

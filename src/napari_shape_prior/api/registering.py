@@ -13,7 +13,8 @@ from ..compute.registration.dense import register_dense
 from ..compute.registration.linear import register_linear
 from ..compute.registration.texture import cells_for, textures
 from ..compute.registration.transforms import Affine, Transform, pulled, through_landmarks
-from ..compute.runtime import Array, serial_blas
+from ..compute.runtime import Array
+from ..compute.solving import serial_blas
 from ..files.units import converted
 from .images import Layout, Source, source_of
 

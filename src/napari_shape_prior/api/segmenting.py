@@ -13,7 +13,8 @@ from ..compute.options import Options
 from ..compute.orientation import Turn
 from ..compute.picture import Picture
 from ..compute.results import Result
-from ..compute.runtime import Array, Solver, State, finish, relay
+from ..compute.runtime import Array
+from ..compute.solving import Solver, State, finish, relay
 from ..compute.starts import Start
 from ..compute.timelapse import follow
 from ..files.models import Model, load

@@ -7,15 +7,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..compute.examples import Example, as_instances, names_structures
 from ..compute.methods import method_named
 from ..compute.options import TrainingOptions
 from ..compute.orientation import Turn
 from ..compute.picture import Picture
 from ..compute.results import Object, Result
-from ..compute.runtime import Solver, State, finish
+from ..compute.solving import Solver, State, finish
 from ..files import folders
 from ..files.landmarks import Record, read_tps
 from ..files.models import Model
@@ -23,7 +21,7 @@ from ..files.raster import Raster
 from ..files.units import converted
 from ..layers.reading import Drawing
 from .images import Layout, Source, as_raster, opened, source_of
-from .marks import grid_for, marks_of, objects_on, outlines_on
+from .marks import grid_for, landmarks_on, marks_of, objects_on
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,19 +60,15 @@ def train(
     **options
         The method's training options.
     """
-    return finish(training(method, images, labels, Layout(spacing, axes, channels), options))
+    return finish(training(method, *paired(images, labels), Layout(spacing, axes, channels), options))
 
 
-def training(method: str, images: Any, labels: Any, layout: Layout, settings: dict[str, Any]) -> Solver[Model]:
-    """``train`` as a solver. Layers are read at once; files, when it runs."""
+def training(
+    method: str, pairs: Sequence[tuple[Any, Any]], skipped: list[str], layout: Layout, settings: dict[str, Any]
+) -> Solver[Model]:
+    """``train`` as a solver, for what ``paired`` gave."""
     options = method_named(method).training.of(settings)
-    pairs, skipped = paired(images, labels)
-
-    def solver() -> Solver[Model]:
-        gathered = yield from gather(pairs, layout, skipped)
-        return (yield from learn(method, gathered, options))
-
-    return solver()
+    return (yield from learn(method, (yield from gather(pairs, layout, skipped)), options))
 
 
 def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[Model]:
@@ -103,6 +97,8 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
 
 def paired(images: Any, labels: Any) -> tuple[list[tuple[Any, Any]], list[str]]:
     """Each image with its labels, and the names of files that have no partner."""
+    if isinstance(labels, str | PathLike) and len(inside := list(Path(labels).glob("[!.]*.[tT][pP][sS]"))) == 1:
+        labels = inside[0]
     if isinstance(labels, str | PathLike) and Path(labels).suffix.lower() == ".tps":
         return _paired_records(images, read_tps(Path(labels)))
     if isinstance(labels, str | PathLike) and isinstance(images, str | PathLike):
@@ -173,13 +169,15 @@ def _examples(name: str, image: Any, labels: Any, layout: Layout, names: dict[in
             raise ValueError("Landmarks need their images. Give those too.")
         source = source_of(grid_for(marks), layout)
     else:
+        if isinstance(marks, Result) and marks.frames:
+            layout = replace(layout, axes=marks.source.raster.axes)
         fewer = isinstance(marks, Raster) and len(marks.data.shape) < len(raster.data.shape)
         source = source_of(raster, layout, len(raster.data.shape) - 1 if fewer else None)
     objects = _objects(source, marks, names)
     for frame, picture in enumerate(source.frames):
         own = tuple(item for item in objects if (item.frame or 0) == frame)
         if own or not source.timed:  # frames that nobody outlined say nothing
-            yield Example(name, picture, own, raster is not None)
+            yield Example(name + f" frame {frame}" * source.timed, picture, own, raster is not None)
 
 
 def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:
@@ -187,9 +185,8 @@ def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:
     shape = source.frames[0].shape
     if isinstance(marks, Record):
         return [Object.of_points(marks.pixels(shape), shape)]
-    if isinstance(marks, Drawing) and marks.outlines and all(o.kind == "point" for o in marks.outlines):
-        points = np.concatenate([outline.vertices for outline in outlines_on(source, marks)])
-        return [Object.of_points(points[:, -len(shape) :], shape)]
+    if isinstance(marks, Drawing) and marks.outlines and all(o.kind != "polygon" for o in marks.outlines):
+        return landmarks_on(source, marks)
     objects = objects_on(source, marks)
     own = dict(marks.names) if isinstance(marks, Raster) else {}
     if isinstance(marks, Drawing) and all(o.name and not o.name[0].isdigit() for o in marks.outlines):

@@ -9,7 +9,7 @@ from ..files.folders import result_suffix, stem_of
 from .records import Record, digest, read_record, record_path
 
 if TYPE_CHECKING:
-    from ..compute.results import Result
+    
     from ..files.models import Model
 
 
@@ -68,16 +68,18 @@ def _perform(job: Job, threads: int | None) -> Outcome:
     from ..compute.runtime import threads_limited
     from ..files.landmarks import tps_text
     from ..files.safety import replacing
+    from .results import exported, labels_of
 
     model = job.model and _loaded(job.model, job.version)
     with threads_limited(threads):
         if before and by_hand:
-            layout = {name: job.settings.get(name) for name in ("spacing", "axes", "channels")}
-            rows = _exported(job, review(job.image, job.output, model, **layout), model)
+            layout = before.layout
+            labels = labels_of(job.folder, before)
+            rows = exported(job.folder, job.image, review(job.image, labels, model, **layout), model)
             replace(before, measured=present, rows=rows, problems=[]).write(job.record)
             return Outcome(job.image.name, "corrected")
         result = segment(job.image, model, job.starts, pins=job.pins, **job.settings)
-        rows = _exported(job, result, model)
+        rows = exported(job.folder, job.image, result, model)
     given = model and model.method == "asm" and not model.body.has_outline
     landmarks = tps_text(records_of(result, job.image.name)) if given else ""
     # The record goes first, and knows both files: an interrupt then never looks like a correction.
@@ -98,18 +100,3 @@ def _loaded(path: Path, version: str) -> "Model":
     return load(path)
 
 
-def _exported(job: Job, result: "Result", model: "Model | None") -> list[dict[str, Any]]:
-    """Write the whole masks as outlines, and return the measurements."""
-    from ..api.measuring import measure, save
-    from ..api.morphometrics import Morphometrics
-    from ..files.tables import rows_of
-
-    for name in (f"{stem_of(job.image)}_RoiSet.zip", f"{stem_of(job.image)}.geojson"):
-        save(result, job.folder / "outlines" / name)
-    rows, picture = rows_of(measure(result)), result.source.frames[0]
-    if model and model.method == "asm" and not model.body.has_outline:
-        for row, item in zip(rows, result.objects):
-            if item.points is not None:
-                points = item.points * picture.spacing * (picture.pixel or 1)
-                row |= Morphometrics(model).row(points, picture.length_unit)
-    return rows

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..files.folders import in_natural_order
 from ..files.safety import write_text
 
 
@@ -28,12 +30,27 @@ class Record:
     landmarks: str = ""
     accepted: list[int] = field(default_factory=list)
 
+    @property
+    def layout(self) -> dict[str, Any]:
+        """What the user said about the image's axes."""
+        return {name: self.inputs["settings"].get(name) for name in ("spacing", "axes", "channels")}
+
+    @property
+    def is_reviewed(self) -> bool:
+        return bool(self.accepted) or self.measured not in self.written
+
     def write(self, path: Path) -> None:
         write_text(path, json.dumps(asdict(self), indent=1))
 
 
 def record_path(folder: Path, stem: str) -> Path:
     return folder / "records" / f"{stem}.json"
+
+
+def records_in(folder: Path) -> Iterator[Record]:
+    """One at a time, in the order of their images."""
+    paths = sorted(folder.glob("records/*.json"), key=lambda path: in_natural_order(path.name))
+    return filter(None, map(read_record, paths))
 
 
 def read_record(path: Path) -> Record | None:

@@ -1,18 +1,20 @@
 """Write what a comparison of methods found."""
 
 from pathlib import Path
-
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING
 
 from ..api.comparing import Comparison
 from ..compute.grid import grown
 from ..files.figures import draw_objects, sheet, write_figure
 from ..files.tables import rows_of, write_table
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _WORST = 4
 
 
-def worst_cases(comparison: Comparison, size: float = 2.6) -> Figure:
+def worst_cases(comparison: Comparison, size: float = 2.6) -> "Figure":
     """A row for each method, with the examples in green and its results in magenta."""
     figure, grid = sheet(len(comparison.trials), _WORST, size)
     for trial, row in zip(comparison.trials, grid):

@@ -1,21 +1,54 @@
 """Plan a batch, run it on this machine or a Dask cluster, and gather its tables."""
 
 import json
-import multiprocessing
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import loky
+import psutil
+
+from ..compute.solving import Solver, State
 from ..files import folders
 from ..files.safety import write_text
 from ..files.tables import write_table
 from .job import Job, Outcome, perform
-from .records import digest, read_record
+from .records import digest, records_in
+
+if TYPE_CHECKING:
+    from ..files.models import Model
+
+
+def batching(
+    images: Path,
+    folder: Path,
+    model: "Path | Model | None",
+    starts: Path | None,
+    settings: dict[str, Any],
+    pins: Path | None = None,
+    workers: int = 0,
+    scheduler: str | None = None,
+) -> Solver[list[Outcome]]:
+    """Bring a results folder up to date. A model that is no file yet is saved among its records."""
+    yield State("Listing the images", 0)
+    if model is not None and not isinstance(model, Path):
+        model.save(folder / "records" / "model.shapeprior")
+        model = folder / "records" / "model.shapeprior"
+    jobs, outcomes = plan(images, folder, model, starts, settings, pins)
+    count = len(jobs) + len(outcomes)
+    try:
+        with closing(run(jobs, workers, scheduler)) as running:
+            for outcome in running:
+                outcomes += [outcome] if outcome else []
+                yield State(f"{len(outcomes)} of {count} images", len(outcomes) / count)
+    finally:
+        gather(folder)
+    return outcomes
 
 
 def plan(
@@ -51,10 +84,11 @@ def _partners(images: Sequence[Path], place: Path | None) -> Sequence[Path | Non
     return [path and path.absolute() for path in found]
 
 
-def _leave_with_parent() -> None:
+def _leave_with(parent: int) -> None:
     """End a worker when the batch is killed, which would otherwise leave it waiting for ever."""
+
     def watch() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        psutil.Process(parent).wait()
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -64,11 +98,14 @@ def _leave_with_parent() -> None:
 def _executor(workers: int, scheduler: str | None) -> Iterator[tuple[Executor, int]]:
     """Where jobs run, and how many to hand over at a time."""
     if scheduler is None:
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _leave_with_parent)
+        # Unlike those of multiprocessing, loky's workers do not run the user's script again.
+        pool = loky.ProcessPoolExecutor(workers, initializer=_leave_with, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"})
         try:
             yield pool, 2 * workers
-        finally:
-            pool.shutdown(cancel_futures=True)
+        except BaseException:
+            pool.shutdown(kill_workers=True)
+            raise
+        pool.shutdown()
         return
     from distributed import Client
 
@@ -80,9 +117,9 @@ def _executor(workers: int, scheduler: str | None) -> Iterator[tuple[Executor, i
         yield client.get_executor(pure=False), 4096
 
 
-def run(jobs: Sequence[Job], workers: int = 0, scheduler: str | None = None) -> Iterator[Outcome | None]:
+def run(jobs: Sequence[Job], workers: int = 0, scheduler: str | None = None) -> Generator[Outcome | None, None, None]:
     """Yield each outcome as it comes, and None now and then while waiting, so that one can stop."""
-    workers = min(workers or cores(), len(jobs))
+    workers = min(workers or loky.cpu_count(), len(jobs))
     if workers <= 1 and scheduler is None:
         yield from (perform(job, 1 if len(jobs) > 1 else None) for job in jobs)
         return
@@ -98,21 +135,16 @@ def run(jobs: Sequence[Job], workers: int = 0, scheduler: str | None = None) -> 
                 yield Outcome(job.image.name, "failed", (f"Its worker died: {error}",)) if error else future.result()
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def gather(folder: Path) -> None:
     """Write the tables of all results in a folder, reading one record at a time."""
-    paths = sorted(folder.glob("records/*.json"), key=lambda path: folders.in_natural_order(path.name))
-
+    
     def rows() -> Iterator[dict[str, Any]]:
-        for record in filter(None, map(read_record, paths)):
+        for record in records_in(folder):
             yield from ({"image": Path(record.image).name} | row for row in record.rows)
 
-    if paths:
-        write_table(folder / "measurements.csv", list(dict.fromkeys(name for row in rows() for name in row)), rows())
-    if landmarks := "".join(record.landmarks for record in filter(None, map(read_record, paths))):
+    if any(records_in(folder)):
+        write_table(folder / "measurements.csv", list(dict.fromkeys(name for row in rows() for name in row)) or ["image", "label"], rows())
+    if landmarks := "".join(record.landmarks for record in records_in(folder)):
         write_text(folder / "landmarks.tps", landmarks)
 
 

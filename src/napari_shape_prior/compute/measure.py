@@ -70,7 +70,8 @@ def _spread(cost: Array, source: int, offsets: Array, lengths: Array, before: Ar
             last = cell
             for k in range(len(offsets)):
                 other = cell + offsets[k]
-                if cost[other] > 0 and (new := distance + lengths[k] * cost[other]) < best[other]:
+                new = distance + lengths[k] * cost[other]
+                if cost[other] > 0 and new < best[other]:
                     best[other], before[other] = new, cell
                     heapq.heappush(queue, (new, other))
     return last

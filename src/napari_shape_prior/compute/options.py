@@ -229,3 +229,12 @@ class AsmOptions(Options):
         "on held-out examples.",
         choices=("auto", "learned", "profiles"),
     )
+
+
+def numbers_in(text: str, kind: type = float) -> Any:
+    """One number or a list of them, as typed with commas or spaces between; None for no text."""
+    try:
+        values = [kind(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise ValueError(f"{text!r} is no list of numbers. Type, for example, 2, 1, 1.") from None
+    return values[0] if len(values) == 1 else values or None

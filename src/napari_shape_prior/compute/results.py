@@ -96,6 +96,16 @@ def objects_in(labels: Array) -> list[Object]:
     ]
 
 
+def united(objects: Sequence[Object]) -> Object:
+    """The first object, with the pixels of all."""
+    spans = np.array([corners(item.box) for item in objects])
+    box = tuple(map(slice, spans[:, 0].min(0).tolist(), spans[:, 1].max(0).tolist()))
+    mask = objects[0].within(box)
+    for item in objects[1:]:
+        mask[shared(box, item.box)[0]] |= item.mask
+    return replace(objects[0], box=box, mask=mask)
+
+
 def overlapping(objects: Sequence[Object]) -> Iterator[tuple[int, int, Array]]:
     """The pairs of objects that share pixels, and those pixels where their boxes intersect."""
     spans = np.array([corners(item.box) for item in objects])

@@ -10,7 +10,8 @@ import numpy as np
 from .grid import Box, corners, grown
 from .picture import Picture
 from .results import Object, Result, overlapping, without_overlap
-from .runtime import Array, Solver, State, relay
+from .runtime import Array
+from .solving import Solver, State, relay
 from .starts import Start
 
 SIDE = {2: 1024, 3: 128}

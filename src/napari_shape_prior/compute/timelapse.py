@@ -7,7 +7,7 @@ from functools import partial
 from .grid import shared
 from .picture import Picture
 from .results import Object, Result
-from .runtime import Solver, State, relay
+from .solving import Solver, State, relay
 from .starts import Start
 
 

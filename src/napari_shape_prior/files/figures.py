@@ -1,12 +1,12 @@
 """Pictures of results and models, drawn with no display."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 
 from ..compute.appearance.scene import normalised
 from ..compute.grid import Box, corners
@@ -16,6 +16,10 @@ from ..compute.runtime import Array
 from ..compute.sampling import spread
 from ..compute.shapes.polygons import rings_of
 from .safety import replacing
+
+if TYPE_CHECKING:  # Matplotlib is slow to import, so it waits until something is drawn
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 def draw_objects(axes: Axes, picture: Picture, box: Box, outlined: Sequence[tuple[Object, str]], title: str) -> None:
@@ -49,6 +53,8 @@ def plane_of(coordinates: Array) -> Array:
 
 def draw_embedding(axes: Axes, coordinates: Array, masks: Sequence[Array], size: float = 22) -> None:
     """Examples as dots, and some well spread ones as thumbnails of ``size`` points."""
+    from matplotlib.offsetbox import AnnotationBbox, OffsetImage
+
     plane = plane_of(coordinates)
     axes.plot(*plane.T, ".", color="gray", markersize=3)
     for k in np.unique(spread(plane / (np.ptp(plane, axis=0) + 1e-12), 24)):
@@ -59,7 +65,32 @@ def draw_embedding(axes: Axes, coordinates: Array, masks: Sequence[Array], size:
     axes.set(xticks=[], yticks=[])
 
 
+def draw_points(axes: Axes, mean: Array, points: Array, faces: Array) -> None:
+    """A shape over the mean shape. A 3D one is seen along its thinnest axis."""
+    seen = np.sort(np.argsort(mean.var(0))[-2:])[::-1]
+    for shape, colour in ((mean[:, seen], "0.75"), (points[:, seen], "C0")):
+        if len(faces):
+            edges = np.insert(shape[faces[:, :2]], 2, np.nan, 1).reshape(-1, 2)
+            axes.plot(*edges.T, color=colour, linewidth=1.5 if faces.shape[1] == 2 else 0.3)
+        else:
+            axes.plot(*shape.T, "o", color=colour, markersize=4)
+    (left, top), (right, bottom) = mean[:, seen].min(0), mean[:, seen].max(0)
+    margin = 0.25 * np.ptp(mean, axis=0).max()
+    axes.set(xlim=(left - margin, right + margin), ylim=(bottom + margin, top - margin), aspect="equal")
+    axes.set_axis_off()
+
+
+def pixels_of(figure: Figure) -> Array:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())
+
+
 def sheet(rows: int, columns: int, size: float = 3.2) -> tuple[Figure, Array]:
+    from matplotlib.figure import Figure
+
     figure = Figure((size * columns, size * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 

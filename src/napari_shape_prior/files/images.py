@@ -52,3 +52,13 @@ def write_image(path: Path, data: Array, like: Raster) -> None:
             microscopy.write_picture(temporary, data)
         else:
             raise ValueError(f"Cannot write {path.name}. Use .tif, .png, .nii.gz, .nrrd, .mha or .zarr.")
+
+
+def geometry_of(path: Path) -> Raster | None:
+    """What a TIFF or medical file says of its image, if anything. A TIFF's pixels are not read."""
+    if suffix_of(path) in MEDICAL:
+        return read_image(path)
+    if suffix_of(path) not in TIFF:
+        return None
+    with reading(path):
+        return replace(microscopy.read_tiff(path, pixels=False), path=path)

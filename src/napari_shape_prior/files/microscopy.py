@@ -22,10 +22,13 @@ def _scaling(axes: str, sizes: dict[str, float], origin: dict[str, float] | None
     return affine
 
 
-def read_tiff(path: Path) -> Raster:
+def read_tiff(path: Path, pixels: bool = True) -> Raster:
     with tifffile.TiffFile(path) as file:
         series = file.series[0]
-        if series.nbytes > _LAZY_BYTES and series.dataoffset is not None:
+        data: Array
+        if not pixels:
+            data = np.broadcast_to(np.uint8(0), series.shape)
+        elif series.nbytes > _LAZY_BYTES and series.dataoffset is not None:
             data = tifffile.memmap(path, mode="r")
         else:
             check_size(series.shape, series.dtype.itemsize)

@@ -18,7 +18,15 @@ from ..compute.results import Object
 from ..compute.runtime import Array
 from ..compute.shapes.polygons import Outline, filled, rings_of, signed_area
 from .landmarks import number_in, read_pts
-from .safety import FARTHEST, MOST_OUTLINES, MOST_TEXT_BYTES, reading, replacing, text_of, write_text
+from .safety import (
+    FARTHEST,
+    MOST_OUTLINES,
+    MOST_TEXT_BYTES,
+    reading,
+    replacing,
+    text_of,
+    write_text,
+)
 
 
 def read_outlines(path: Path) -> list[Outline]:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..compute.results import Result
 from ..compute.runtime import Array
 
 
@@ -16,6 +19,7 @@ class Raster:
     axes. For medical files the world is LPS, and ``anatomical`` is set. ``header`` is what the
     format's library needs to write a result like it. ``names`` are those of label values.
     A layer has the attributes that place it as ``placement``, which amount to ``in_viewer``.
+    ``result`` is what labels were painted from; it has the whole masks of objects that overlap.
     """
 
     data: Any
@@ -29,14 +33,19 @@ class Raster:
     path: Path | None = None
     placement: Mapping[str, Any] = field(default_factory=dict)
     in_viewer: Array | None = None
+    result: Result | None = None
 
     @property
     def layer_attributes(self) -> dict[str, Any]:
         """What puts a napari layer on this raster."""
         if self.placement or self.affine is None:
             return dict(self.placement)
-        letters = self.axes.replace("C", "")
-        units = tuple(self.unit if self.unit and a != "T" else "pixel" for a in letters)
+        return self.placing(self.axes.replace("C", ""))
+
+    def placing(self, letters: str) -> dict[str, Any]:
+        """The affine as a layer's attributes, given the letters of the axes that it covers."""
+        assert self.affine is not None
+        units = tuple(self.unit if self.unit and a in "ZYX" else "pixel" for a in letters)
         attributes: dict[str, Any] = {"units": units, "axis_labels": tuple(letters.lower())} if letters else {}
         linear = self.affine[:-1, :-1]
         if np.allclose(linear, np.diag(np.abs(np.diag(linear))), atol=0):

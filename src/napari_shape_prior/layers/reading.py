@@ -2,7 +2,8 @@
 
 import sys
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ from ..files.units import converted, unit_named
 SOURCE = "shape_prior_source"
 """The key in a layer's metadata under which our readers keep what the file said."""
 
+RESULT = "shape_prior_result"
+"""The key under which a layer keeps the result that it shows, with the whole masks."""
+DERIVED = "shape_prior_derived"
+"""The key that marks maps and previews, which are unlikely to be meant as input."""
+MODEL = "shape_prior_model"
+"""The key under which a model's layer keeps it."""
 _AXES = {"t": "T", "time": "T", "frame": "T", "c": "C", "channel": "C", "z": "Z", "y": "Y", "x": "X"}
 
 
@@ -58,11 +65,11 @@ def snapshot(layer: Any) -> Raster | Drawing:
     units = [unit_named(str(unit)) for unit in layer.units]
     unit = units[-1]
     affine[:-1] *= np.array([converted(1, own, unit) for own in units])[:, None]
-    if isinstance(layer, Points):
-        return Drawing([Outline("point", np.array([p], float)) for p in layer.data], affine, unit, name)
-    if isinstance(layer, Shapes):
-        outlines = [Outline.drawn(kind, np.array(v)) for kind, v in zip(layer.shape_type, layer.data)]
-        return Drawing(outlines, affine, unit, name)
+    source = dict(layer.metadata.get(SOURCE, {}))
+    if isinstance(layer, Points | Shapes):
+        # Outlines from a file are in pixels, of whichever image they are used with.
+        unplaced = bool(source) and np.array_equal(affine, np.eye(len(affine)))
+        return Drawing(_outlines(layer), None if unplaced else affine, unit, name)
     if not isinstance(layer, Image | Labels):
         raise TypeError(f"{layer.name!r} is a {type(layer).__name__} layer. Use Image, Labels, Points or Shapes.")
     data = layer.data[0] if layer.multiscale else layer.data
@@ -70,8 +77,25 @@ def snapshot(layer: Any) -> Raster | Drawing:
         data = np.array(data)
     axes = "".join(_AXES.get(str(label).lower(), "?") for label in layer.axis_labels)
     if "?" in axes:
-        axes = "" if "T" not in axes else "T" + "ZYX"[1 - layer.ndim :]
+        named = axes[: len(axes) - len(axes.lstrip("TC"))]
+        axes = named and named + "ZYX"[len(named) - layer.ndim :]
     if getattr(layer, "rgb", False):
         axes = (axes or "TZYX"[-layer.ndim :]) + "C"
-    source = layer.metadata.get(SOURCE, {})
-    return Raster(data, axes, affine, unit, name=name, placement=placement_of(layer), in_viewer=affine, **source)
+    if not source and layer.source.path:
+        source["path"] = Path(layer.source.path)
+    placement, result = placement_of(layer), layer.metadata.get(RESULT)
+    return Raster(data, axes, affine, unit, name=name, placement=placement, in_viewer=affine, result=result, **source)
+
+
+def _outlines(layer: Any) -> list[Outline]:
+    """Our own layers number their points and curves, so that deleting one renumbers no other."""
+    if hasattr(layer, "shape_type"):
+        found = [Outline.drawn(kind, np.array(v)) for kind, v in zip(layer.shape_type, layer.data)]
+    else:
+        found = [Outline("point", np.array([point], float)) for point in layer.data]
+    column = "label" if hasattr(layer, "shape_type") else "landmark"
+    if column not in layer.features or not {RESULT, SOURCE} & layer.metadata.keys():
+        return found
+    numbers = [int(number) for number in layer.features[column]]
+    places = {(n, *o.vertices[0, :-2]) for n, o in zip(numbers, found)}
+    return [replace(o, number=n) for n, o in zip(numbers, found)] if len(places) == len(found) else found

@@ -1,5 +1,7 @@
 """From results to layers that lie on their source."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,13 +11,11 @@ from ..compute.grid import corners
 from ..compute.results import Object, Result
 from ..compute.runtime import Array
 from ..compute.shapes.distance import level_of
+from ..files.models import Model
 from ..files.raster import Raster
-from .reading import SOURCE
+from .reading import DERIVED, MODEL, RESULT, SOURCE
 
 LayerData: TypeAlias = tuple[Any, dict[str, Any], str]
-
-RESULT = "shape_prior_result"
-"""The key in a Labels layer's metadata under which its result, with the whole masks, is kept."""
 
 _MOST_DENSE_ROWS = 100_000
 
@@ -54,6 +54,7 @@ def curves_layer(result: Result, name: str) -> LayerData:
         "name": name,
         "shape_type": ["polygon" if item.closed else "path" for item in items],
         "features": {"label": [item.label for item in items]},
+        "metadata": {RESULT: result},
         "face_color": "transparent",
         "edge_color": "yellow",
         "ndim": len(result.shape) + bool(result.frames),
@@ -68,7 +69,7 @@ def points_layer(result: Result, name: str) -> LayerData:
         "label": [item.label for item, points in found for _ in points],
         "landmark": [k + 1 for _, points in found for k in range(len(points))],
     }
-    attributes = {"name": name, "features": features, "face_color": "yellow", "size": max(result.shape) / 90}
+    attributes = {"name": name, "features": features, "metadata": {RESULT: result}, "face_color": "yellow", "size": max(result.shape) / 90}
     vertices = np.concatenate([in_frame(item, points) for item, points in found])
     return vertices, attributes | result.placement, "points"
 
@@ -95,7 +96,7 @@ def layers_of(result: Result, name: str, surface: bool = False) -> list[LayerDat
     """Labels, and whatever else a result has: maps, curves and landmarks."""
     layers: list[LayerData] = []
     for title, values in result.maps.items():
-        look = {"name": f"{name} {title}", "colormap": "magma", "visible": False}
+        look = {"name": f"{name} {title}", "colormap": "magma", "visible": False, "metadata": {DERIVED: True}}
         layers.append((values, look | result.placement, "image"))
     layers.append(labels_layer(result, name))
     if any(item.curve is not None for item in result.objects):
@@ -105,6 +106,42 @@ def layers_of(result: Result, name: str, surface: bool = False) -> list[LayerDat
     if surface:
         layers.append(surface_layer(result, f"{name} surface"))
     return layers
+
+
+def model_layer(model: Model, name: str) -> LayerData:
+    """An empty layer that stands for a model, so that it is listed, saved and removed like any."""
+    return np.empty((0, 2)), {"name": name, "visible": False, "metadata": {MODEL: model}}, "points"
+
+
+def renew(layer: Any, new: LayerData) -> None:
+    """Make a layer show a later result."""
+    data, attributes, kind = new
+    layer.data = list(zip(data, attributes["shape_type"])) if kind == "shapes" else data
+    layer.features = attributes["features"]
+    layer.metadata.update(attributes["metadata"])
+
+
+def with_points(result: Result, points: Array) -> Result:
+    """A result with the points of its Points layer, which the user may have moved."""
+    counts = [0 if item.points is None else len(item.points) for item in result.objects]
+    if not sum(counts) or sum(counts) != len(points):
+        raise ValueError("Points of the fit were added or deleted. Undo that, or fit again.")
+    parts = np.split(np.array(points)[:, -len(result.shape) :], np.cumsum(counts)[:-1])
+    return replace(result, objects=tuple(replace(o, points=p) for o, p in zip(result.objects, parts)))
+
+
+def paint_in(layer: Any, objects: Sequence[Object], instead_of: int = 0) -> None:
+    """Add objects to a Labels layer, on its empty pixels only, in one step that can be undone."""
+    with layer.block_history():
+        if instead_of:
+            layer.data_setitem(np.nonzero(layer.data == instead_of), 0)
+        for item in objects:
+            pixels = in_frame(item, np.argwhere(item.mask) + corners(item.box)[0])
+            layer.data_setitem(tuple(pixels[layer.data[tuple(pixels.T)] == 0].T), item.label)
+    if result := layer.metadata.get(RESULT):
+        kept = (*(item for item in result.objects if item.label != instead_of), *objects)
+        layer.metadata[RESULT] = replace(result, objects=kept)
+        layer.features = features_of(layer.metadata[RESULT])
 
 
 def add_layer(viewer: Any, layer: LayerData) -> Any:

@@ -9,7 +9,7 @@ from ..api.measuring import save
 from ..api.segmenting import segmenting
 from ..api.training import training
 from ..compute.results import Result
-from ..compute.runtime import Solver, part_of
+from ..compute.solving import Solver, part_of
 from ..files import figures
 from ..files.images import write_image
 from ..files.models import Model
@@ -26,7 +26,7 @@ class Demo:
 
 def prepare() -> Solver[Demo]:
     examples, sample = [scenes.cells(seed) for seed in range(4)], scenes.cells(100)
-    steps = training("manifold", [e.image for e in examples], [e.labels for e in examples], Layout(), {})
+    steps = training("manifold", [(e.image, e.labels) for e in examples], [], Layout(), {})
     model = yield from part_of(steps, 0, 0.9)
     result = yield from part_of(segmenting(sample.image, model, sample.points, None, Layout(), None, {}), 0.9, 1)
     return Demo(sample, model, result)

@@ -7,7 +7,8 @@ import numpy as np
 from ..examples import Example
 from ..filters import pyramid_step
 from ..grid import Box, corners, grown
-from ..runtime import Solver, State, in_threads
+from ..runtime import in_threads
+from ..solving import Solver, State
 from .lessons import Lesson, Specimen, boundary_lesson, region_lesson
 from .network import Learner, Network
 from .regions import Features, RegionAppearance

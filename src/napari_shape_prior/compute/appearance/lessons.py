@@ -117,7 +117,7 @@ def boundary_lesson(
     scene: Scene, spacing: Array, specimens: Sequence[Specimen], each: int, seed: int
 ) -> Lesson:
     """Points across each object's boundary, seen as from a contour that is not quite right."""
-    random, ndim = np.random.default_rng(seed), len(spacing)
+    random = np.random.default_rng(seed)
     parts, classes, held_out = [], [], []
     for specimen in specimens:
         shape = specimen.shape

@@ -13,12 +13,13 @@ from ..manifold.guide import Member
 from ..options import AsmOptions, ContourOptions
 from ..picture import Picture
 from ..results import Object, Result, without_overlap
-from ..runtime import Array, Solver, State, part_of
+from ..runtime import Array
+from ..solving import Solver, State, part_of
 from ..starts import Start
 from .fitting import Fitted, Fitter
 from .mesh import enclosed, rings_in
 from .model import AsmModel
-from .pdm import aligned_to, centroid_size, mirrored
+from .pdm import aligned_to, mirrored
 from .placing import best_landmarks, first_points
 from .training import train
 
@@ -27,7 +28,9 @@ __all__ = ["Body", "judge", "segment", "train"]
 
 
 def judge(picture: Picture, model: AsmModel, items: Sequence[Object]) -> list[Object]:
-    return judging.judge(picture, model.finder, items)
+    """Score outlines. Objects that still have their fitted points keep their scores."""
+    judged = judging.judge(picture, model.finder, items)
+    return [old if old.points is not None and old.scores else new for old, new in zip(items, judged)]
 
 
 def segment(

@@ -11,9 +11,10 @@ from ..examples import Example
 from ..manifold.training import Apprentice, apprentice
 from ..options import AsmTrainingOptions, ManifoldOptions
 from ..results import Object
-from ..runtime import Array, Solver, State, in_threads, part_of
+from ..runtime import Array, in_threads
 from ..search.outlines import likest
 from ..shapes.distance import Shape
+from ..solving import Solver, State, part_of
 from .checks import check_counts, check_order, check_topology
 from .correspondence import corresponding
 from .fitting import Fitter, lines_of

@@ -10,8 +10,9 @@ from scipy import ndimage
 from ..grid import Box, corners, shared
 from ..options import FusionOptions
 from ..registration.texture import correlation
-from ..runtime import Array, Solver, State, in_threads
+from ..runtime import Array, in_threads
 from ..sampling import as_triples
+from ..solving import Solver, State
 from .beliefs import Beliefs
 from .patches import Block
 from .staple import Staple

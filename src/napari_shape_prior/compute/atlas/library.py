@@ -14,7 +14,8 @@ from ..picture import Picture
 from ..registration.linear import register_linear
 from ..registration.texture import Level, cells_for, correlation, textures
 from ..registration.transforms import Affine, pulled
-from ..runtime import Array, Solver, State, in_threads
+from ..runtime import Array, in_threads
+from ..solving import Solver, State
 
 _OVERVIEW_CELLS = 60_000
 MARGIN = 12

@@ -14,7 +14,8 @@ from ..picture import Picture
 from ..registration.texture import Level
 from ..registration.transforms import Affine
 from ..results import Object, Result, objects_in
-from ..runtime import Array, Solver, State, part_of, relay
+from ..runtime import Array
+from ..solving import Solver, State, part_of, relay
 from ..starts import Start
 from .beliefs import Beliefs
 from .correction import Border, borders, corrected, lesson

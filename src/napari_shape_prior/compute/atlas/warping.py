@@ -11,8 +11,9 @@ from ..registration.dense import register_dense
 from ..registration.linear import Matcher
 from ..registration.texture import Level, cells_for, textures
 from ..registration.transforms import Affine, Transform, pulled
-from ..runtime import Array, Solver, State, in_threads
+from ..runtime import Array, in_threads
 from ..sampling import sample
+from ..solving import Solver, State
 from .library import Atlas
 
 _MOST_CELLS = {2: 100_000, 3: 1_200_000}

@@ -10,7 +10,7 @@ from ..filters import blur
 from ..grid import corners, grown
 from ..options import ContourOptions
 from ..picture import Picture, solid_range
-from ..runtime import Array, in_threads
+from ..runtime import Array
 from ..sampling import resample
 from ..shapes.distance import level_of, redistance
 from ..starts import Start, positions_of

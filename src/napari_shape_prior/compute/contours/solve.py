@@ -1,17 +1,16 @@
 """From starts to a result, by level sets or snakes: what is the same with and without a model."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
-from ..grid import corners, groups_of, grown
+from ..grid import groups_of
 from ..options import ContourOptions, LevelSetOptions, SnakeOptions
 from ..picture import Picture
-from ..results import Object, Result, overlapping, without_overlap
-from ..runtime import Array, Solver, State
+from ..results import Object, Result, overlapping, united, without_overlap
+from ..runtime import Array
+from ..solving import Solver, State
 from ..starts import Start
 from .classic import ClassicGuide, sow
 from .contour import Contour
@@ -67,23 +66,17 @@ def outlines_of(shape: tuple[int, ...], contours: Sequence[Contour]) -> Result:
 def finished(
     shape: tuple[int, ...], objects: list[Object], exclusive: bool, merge: bool, problems: Sequence[str]
 ) -> Result:
-    objects = _merged(objects, shape) if merge else objects
+    objects = _merged(objects) if merge and objects else objects
     if exclusive:
         objects = [item for item in without_overlap(objects) if item.mask.any()]
     return Result(shape, tuple(sorted(objects, key=lambda item: item.label)), tuple(problems))
 
 
-def _merged(objects: list[Object], shape: tuple[int, ...]) -> list[Object]:
+def _merged(objects: list[Object]) -> list[Object]:
     """Join objects that overlap, under the lowest of their labels."""
-    if len(objects) < 2:
-        return objects
-    low, high = np.array([corners(item.box) for item in objects]).transpose(1, 0, 2)
-    joined = []
-    for rows in groups_of(len(objects), np.array([(i, j) for i, j, _ in overlapping(objects)])):
-        box = grown(tuple(map(slice, low[rows].min(0), high[rows].max(0))), 0, shape)
-        first = min((objects[k] for k in rows), key=lambda item: item.label)
-        joined.append(replace(first, box=box, mask=np.any([objects[k].within(box) for k in rows], 0)))
-    return joined
+    pairs = np.array([(i, j) for i, j, _ in overlapping(objects)])
+    groups = ([objects[k] for k in rows] for rows in groups_of(len(objects), pairs))
+    return [united(sorted(group, key=lambda item: item.label)) for group in groups]
 
 
 def segment(picture: Picture, starts: Sequence[Start], options: ContourOptions, pins: Array, only: Collection[int] = ()) -> Solver[Result]:

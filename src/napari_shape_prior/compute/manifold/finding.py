@@ -8,11 +8,11 @@ from ..appearance.scene import Scene
 from ..grid import Box, corners, groups_of, meeting
 from ..options import ContourOptions
 from ..picture import Picture
-from ..runtime import Solver, State
 from ..sampling import sample
 from ..search.locate import Locator
 from ..search.outlines import likest
 from ..shapes.distance import Shape
+from ..solving import Solver, State
 from ..starts import Start
 from .guide import Member, members_of
 from .model import ManifoldModel, Sight

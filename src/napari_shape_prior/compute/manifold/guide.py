@@ -12,24 +12,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
-from ..appearance.boundary import BoundaryView, Probes, grain_of, place_on
+from ..appearance.boundary import Probes, grain_of, place_on
 from ..contours.classic import edge_force
 from ..contours.contour import Contour, Window
 from ..contours.narrow_band import Force
 from ..filters import blur
-from ..grid import Grid, meeting
+from ..grid import meeting
 from ..options import ContourOptions
 from ..picture import Picture
 from ..runtime import Array, in_threads
 from ..sampling import slope, unit
-from ..search.evidence import Evidence
 from ..search.locate import Located
-from ..starts import Start
 from ..search.outlines import fit_outlines
 from ..shapes.distance import Shape, redistance
 from ..shapes.templates import Fits
+from ..starts import Start
 from .model import Sight
 
 _PROBED = 3.0

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,8 @@ from ..grid import Grid
 from ..options import EmbeddingOptions
 from ..runtime import Array
 from ..sampling import sample
-from ..search.evidence import Evidence
-from ..search.search import Search
 from ..search.outlines import fit_outlines
+from ..search.search import Search
 from ..shapes.distance import Shape, crossings, redistance
 from ..shapes.pose import align, canonical
 from ..shapes.templates import Fits, Templates

@@ -10,11 +10,10 @@ from ..contours import solve
 from ..contours.contour import Contour
 from ..options import ContourOptions
 from ..picture import Picture
-from ..results import Object, Result, without_overlap
-from ..runtime import Array, Solver, finish, part_of
-from ..search.outlines import likest
-from ..shapes.distance import Shape
+from ..results import Object, Result
+from ..runtime import Array
 from ..shapes.templates import Fits
+from ..solving import Solver, finish, part_of
 from ..starts import Start
 from ..tiles import SIDE, tiled
 from .finding import find

@@ -9,9 +9,10 @@ from ..appearance.course import Course, rim_of
 from ..appearance.lessons import Specimen
 from ..examples import Example, overlap_is_usual, pieces
 from ..options import ManifoldOptions
-from ..runtime import Array, Solver, State, part_of
+from ..runtime import Array
 from ..search.search import Habits
 from ..shapes.distance import Shape
+from ..solving import Solver, State, part_of
 from .manifold import Manifold
 from .model import USUAL_WEIGHTS, Family, ManifoldModel
 from .tuning import tuned

@@ -8,7 +8,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from skimage.feature import peak_local_max
@@ -19,7 +18,7 @@ from ..results import Object, objects_in
 from ..runtime import Array
 from ..sampling import spread
 from ..shapes.distance import Shape
-from ..shapes.templates import Fits, Templates
+from ..shapes.templates import Fits
 from ..starts import Start, positions_of
 from .basins import basins, flood, painted, parts_of, shape_on
 from .choose import choose, overlaps

@@ -17,12 +17,14 @@ class Outline:
 
     A polygon may have further ``rings``, which are holes or other parts, by the even-odd rule.
     On axes before the last two, a polygon's coordinates are constant: it lies in one plane.
+    ``number`` is the label or landmark number that it carries, if any.
     """
 
     kind: str
     vertices: Array
     rings: tuple[Array, ...] = ()
     name: str = ""
+    number: int = 0
 
     @classmethod
     def drawn(cls, kind: str, vertices: Array) -> "Outline":

@@ -1,0 +1,1 @@
+"""Thin panels over one shared runner."""

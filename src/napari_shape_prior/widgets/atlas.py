@@ -1,0 +1,48 @@
+"""The Multi-atlas fusion panel."""
+
+from typing import Any
+
+from ..api.fusing import Fusion
+from ..compute.results import Result
+from ..layers.reading import DERIVED
+from .controls import Choice, side_by_side
+from .segmenting import SegmentingPanel
+
+
+class AtlasPanel(SegmentingPanel):
+    way = "atlas"
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer, "atlas")
+        self.add_training()
+        page = self.add_segmenting(starts=False)
+        self.atlases, self.values = Choice(), Choice()
+        self.atlases.setToolTip("The atlases of the last run, each with how well it registered, from 0 to 1.")
+        self.values.setToolTip("The labels of the last run.")
+        page.add(side_by_side(self.atlases, self.button("Show atlas", "Lay this warped atlas over the image.", self._show_atlas)))
+        page.add(side_by_side(self.values, self.button("Show probability", "Add this label's probability as a layer.", self._show_probability)))
+        self.say("Choose labelled scans and press Train, or load a model.")
+
+    def finished(self, result: Result) -> None:
+        super().finished(result)
+        fits = result.atlas_fits if isinstance(result, Fusion) else {}
+        self.atlases.offer([(f"{name} (fit {fit:.2f})", name) for name, fit in fits.items()])
+        names = result.source.raster.names
+        self.values.offer([(names.get(v, f"label {v}"), v) for v in sorted({item.label for item in result.objects})])
+
+    def _fusion(self) -> Fusion:
+        if not isinstance(self.result, Fusion):
+            raise ValueError("Press Run first, on a single image.")
+        return self.result
+
+    def _show_atlas(self) -> None:
+        fusion, name = self._fusion(), self.atlases.value
+        image, labels = fusion.warped(name)
+        look = fusion.placement | {"metadata": {DERIVED: True}}
+        self.viewer.add_image(image, name=f"{name} warped", colormap="green", opacity=0.5, **look)
+        self.viewer.add_labels(labels, name=f"{name} warped labels", **look).contour = 1
+
+    def _show_probability(self) -> None:
+        fusion = self._fusion()
+        look = {"colormap": "magma", "blending": "additive", "contrast_limits": (0, 1), "metadata": {DERIVED: True}}
+        self.viewer.add_image(fusion.probability(self.values.value), name=f"{self.values.currentText()} probability", **look, **fusion.placement)

@@ -1,0 +1,92 @@
+"""Panels that choose, load, save and train models. Each model is a layer of the viewer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtWidgets import QFileDialog
+
+from ..api.images import Layout
+from ..api.training import paired, training
+from ..compute.methods import METHODS
+from ..compute.solving import as_solver
+from ..files.models import SUFFIX, Model, load
+from ..layers.reading import MODEL
+from ..layers.writing import add_layer, model_layer
+from .controls import LayerChoice, Settings, file_to_write, side_by_side
+from .examples import Examples
+from .panel import Panel
+
+LESSON = "shape_prior_lesson"
+_FILES = f"Models (*{SUFFIX})"
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a model's layer remembers of its training, so that it can be trained again."""
+
+    pairs: list[tuple[Any, Any]]
+    layout: Layout
+    options: dict[str, Any]
+
+
+class ModelPanel(Panel):
+    """``method`` is that of the models that suit the panel; empty means any."""
+
+    def __init__(self, napari_viewer: Any, method: str = "", none: str = "") -> None:
+        super().__init__(napari_viewer)
+        self.method = method
+        self.models = LayerChoice(self.viewer, lambda layer: MODEL in layer.metadata and method in ("", layer.metadata[MODEL].method), none)
+        self.models.setToolTip("A model that was trained or loaded. Each is a layer of its own.")
+        opening = self.button("Load", "Open a saved model.", self._ask_to_load)
+        saving = self.button("Save", "Save the chosen model to one file.", self._ask_to_save)
+        self.top.add(side_by_side(self.models, opening, saving), "Model")
+
+    @property
+    def model(self) -> Model | None:
+        return None if self.models.value is None else self.models.value.metadata[MODEL]
+
+    def required_model(self) -> Model:
+        if self.model is None:
+            raise ValueError("There is no model yet. Train or load one.")
+        return self.model
+
+    def add_model(self, model: Model, name: str = "", lesson: Lesson | None = None) -> None:
+        if self.method not in ("", model.method):
+            raise ValueError(f"That is a model for the {model.method} method. This panel needs one for {self.method}.")
+        selected = set(self.viewer.layers.selection)
+        layer = add_layer(self.viewer, model_layer(model, name or f"{model.method} model"))
+        layer.metadata[LESSON] = lesson
+        self.viewer.layers.selection = selected or {layer}
+        self.models.value = layer
+        self.say(model.summary)
+
+    def load(self, path: Path) -> None:
+        self.start(as_solver("Loading", lambda: load(path)), lambda model: self.add_model(model, path.stem))
+
+    def _ask_to_load(self) -> None:
+        if path := QFileDialog.getOpenFileName(self, "Open a model", "", _FILES)[0]:
+            self.load(Path(path))
+
+    def _ask_to_save(self) -> None:
+        model = self.required_model()
+        if path := file_to_write(self, f"{model.method}{SUFFIX}", _FILES):
+            self.start(as_solver("Saving", lambda: model.save(path)), lambda _: self.say(f"Saved {path}."))
+
+    def add_training(self, shapes_alone: bool = False) -> None:
+        """Add the page on which models of the panel's method are trained."""
+        page = self.page("Train")
+        self.examples = page.add(Examples(self, shapes_alone))
+        self.training = Settings(page, METHODS[self.method].training)
+        page.add(self.button("Train", "Learn a model from the examples.", self._train))
+
+    def _train(self) -> None:
+        pairs, skipped = paired(*self.examples.value)
+        self.train(self.method, Lesson(pairs, self.training.layout, self.training.options), skipped)
+
+    def train(self, method: str, lesson: Lesson, skipped: list[str]) -> None:
+        def done(model: Model) -> None:
+            self.add_model(model, lesson=lesson)
+            self.pages.setCurrentIndex(min(1, self.pages.count() - 1))
+
+        self.start(training(method, lesson.pairs, skipped, lesson.layout, lesson.options), done)

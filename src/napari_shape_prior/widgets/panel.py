@@ -1,0 +1,162 @@
+"""What all panels share: pages of controls above, and progress, Cancel and a message below."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from qtpy.QtCore import QEvent, QSize, Qt
+from qtpy.QtWidgets import (
+    QLabel,
+    QProgressBar,
+    QPushButton,
+    QScrollArea,
+    QTabWidget,
+    QVBoxLayout,
+    QWidget,
+)
+
+from ..compute.results import Result
+from ..compute.solving import Solver
+from ..layers.reading import DERIVED
+from ..layers.writing import add_layer
+from .controls import Form, side_by_side
+from .runner import Runner
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+class Panel(QWidget):
+    """``status`` always says what happened last. ``buttons`` holds each button by its text."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__()
+        self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self.runner = Runner(lambda kind, value: self.guarded(self._receive, kind, value))
+        self.buttons: dict[str, QPushButton] = {}
+        self.previewed: Result | None = None
+        self._done: Callable[[Any], object] = print
+        self._preview: Any = None
+        self.top, self.pages = Form(), QTabWidget()
+        self.pages.setTabBarAutoHide(True)
+        self.progress = QProgressBar()
+        self.progress.setToolTip("How far the work has come.")
+        self.status = QLabel()
+        self.status.setTextFormat(Qt.TextFormat.PlainText)
+        self.status.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.status.setWordWrap(True)
+        self._pause = self.button("Pause", "Hold the work. Change a setting, and it goes on with that.", self._toggle, True)
+        self._pause.setCheckable(True)
+        cancel = self.button("Cancel", "Stop the work, and add nothing.", self.cancel, True)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(4, 4, 4, 4)
+        layout.addWidget(self.top)
+        layout.addWidget(self.pages, 1)
+        layout.addWidget(side_by_side(self.progress, self._pause, cancel))
+        layout.addWidget(self.status)
+        self._show_busy()
+
+    def sizeHint(self) -> QSize:
+        return QSize(370, 640)
+
+    def page(self, title: str) -> Form:
+        form, area = Form(), QScrollArea()
+        area.setWidgetResizable(True)
+        area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        area.setWidget(form)
+        self.pages.addTab(area, title)
+        return form
+
+    def button(self, text: str, tip: str, action: Callable[[], object], while_busy: bool = False) -> QPushButton:
+        def pressed() -> None:
+            if self.runner.busy and not while_busy:
+                self.say("Still working. Wait, or press Cancel.")
+            else:
+                self.guarded(action)
+
+        button = self.buttons[text] = QPushButton(text)
+        button.setToolTip(tip)
+        button.clicked.connect(pressed)
+        return button
+
+    def guarded(self, action: Callable[..., object], *arguments: Any) -> None:
+        """Whatever goes wrong becomes a message, and the panel stays usable."""
+        try:
+            action(*arguments)
+        except (ValueError, TypeError, OSError) as error:
+            self.say(str(error))
+        except Exception as error:
+            logging.getLogger(__name__).exception("Unexpected failure")
+            self.say(f"Failed unexpectedly, with {type(error).__name__}: {error}")
+
+    def say(self, text: str) -> None:
+        self.status.setText(text if len(text) < 500 else text[:500] + " …")
+
+    def start(self, solver: Solver[Any], done: Callable[[Any], object], previews: bool = True) -> None:
+        self._done, self.previewed = done, None
+        self.runner.start(solver, previews)
+        self.say("Starting. The first run after installing also compiles, which takes a while.")
+        self._show_busy()
+
+    def cancel(self) -> None:
+        self.runner.cancel()
+        self._finish()
+        self.say("Cancelled.")
+
+    def resume(self) -> None:
+        self.runner.pause(False)
+
+    def _toggle(self) -> None:
+        if self._pause.isChecked():
+            self.runner.pause(True)
+            self._pause.setText("Resume")
+        else:
+            self._pause.setText("Pause")
+            self.resume()
+
+    def _receive(self, kind: str, value: Any) -> None:
+        if kind == "state":
+            self.progress.setValue(round(100 * value.fraction))
+            self.say(f"{value.stage} …")
+        elif kind == "preview":
+            self._show_preview(value)
+        else:
+            self._finish()
+            self.guarded(_raise if kind == "error" else self._done, value)
+            self.idle()
+
+    def idle(self) -> None:
+        """Start whatever has been waiting for a run to end."""
+
+    def _show_preview(self, result: Result) -> None:
+        self.previewed = result
+        if self._preview is None:
+            self._preview = add_layer(self.viewer, (result.labels, {"name": "moving outlines", "metadata": {DERIVED: True}} | result.placement, "labels"))
+            self._preview.editable = False
+        elif self._preview in self.viewer.layers:
+            self._preview.data = result.labels
+
+    def _finish(self) -> None:
+        preview, self._preview = self._preview, None
+        if preview is not None and preview in self.viewer.layers:
+            self.viewer.layers.remove(preview)
+        self._show_busy()
+
+    def _show_busy(self) -> None:
+        self.progress.reset()
+        self._pause.setChecked(False)
+        self._pause.setText("Pause")
+        for name in ("Pause", "Cancel"):
+            self.buttons[name].setEnabled(self.runner.busy)
+
+    def leave(self) -> None:
+        """Stop whatever reaches beyond the panel, because it is being closed."""
+        if self.runner.busy:
+            self.cancel()
+
+    def event(self, event: Any) -> bool:
+        undocked = event.type() == QEvent.Type.ParentChange and self.parent() is None
+        if undocked or event.type() == QEvent.Type.Close:
+            self.leave()
+        return super().event(event)

@@ -1,0 +1,55 @@
+"""A read-only table of any length."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from qtpy.QtCore import QAbstractTableModel, Qt
+from qtpy.QtWidgets import QTableView
+
+
+class _Columns(QAbstractTableModel):
+    def __init__(self, columns: Mapping[str, Sequence[Any]]) -> None:
+        super().__init__()
+        self._names, self._values = list(columns), list(columns.values())
+
+    def rowCount(self, parent: Any = None) -> int:
+        return len(self._values[0]) if self._values else 0
+
+    def columnCount(self, parent: Any = None) -> int:
+        return len(self._names)
+
+    def data(self, index: Any, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
+        value = self._values[index.column()][index.row()]
+        if role != Qt.ItemDataRole.DisplayRole:
+            return None
+        return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+    def headerData(self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
+        wanted = role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
+        return self._names[section] if wanted else None
+
+
+class Table(QTableView):
+    """``chosen`` gets the number of each row that the user selects."""
+
+    def __init__(self, chosen: Callable[[int], object] = id) -> None:
+        super().__init__()
+        self._chosen = chosen
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setSelectionMode(QTableView.SelectionMode.SingleSelection)
+        self.setMinimumHeight(130)
+        self.verticalHeader().hide()
+        self.verticalHeader().setDefaultSectionSize(22)
+        self.horizontalHeader().setResizeContentsPrecision(20)
+        self.show_columns({})
+
+    def show_columns(self, columns: Mapping[str, Sequence[Any]]) -> None:
+        self.columns, self._model = columns, _Columns(columns)
+        self.setModel(self._model)
+        self.resizeColumnsToContents()
+        self.selectionModel().selectionChanged.connect(lambda *_: self.row is None or self._chosen(self.row))
+
+    @property
+    def row(self) -> int | None:
+        rows = self.selectionModel().selectedRows()
+        return rows[0].row() if rows else None
