@@ -36,7 +36,11 @@ def _flag(declared: Field[Any]) -> Decorator:
     if declared.type is bool:
         return click.option(f"--{name}/--no-{name}", default=None, help=explanation)
     kind = click.Choice(described["choices"]) if described["choices"] else declared.type
-    return click.option(f"--{name}", type=kind if declared.type in (int, float, str) else _numbers(float), help=explanation)
+    return click.option(
+        f"--{name}",
+        type=kind if declared.type in (int, float, str) else _numbers(float),
+        help=explanation,
+    )
 
 
 def _flags(kinds: Iterable[type[Options]]) -> Decorator:
@@ -45,9 +49,23 @@ def _flags(kinds: Iterable[type[Options]]) -> Decorator:
     for own in (own for kind in kinds for own in fields(kind)):
         declared[own.name] = _merged(declared[own.name], own) if own.name in declared else own
     flags = [
-        click.option("--spacing", type=_numbers(float), metavar="Z,Y,X", help="The pixel size along each spatial axis."),
-        click.option("--axes", metavar="TCZYX", help="A letter for each axis of the images, such as TYX for a time-lapse."),
-        click.option("--channels", type=_numbers(int), metavar="0,1", help="The channels to use, counting from 0."),
+        click.option(
+            "--spacing",
+            type=_numbers(float),
+            metavar="Z,Y,X",
+            help="The pixel size along each spatial axis.",
+        ),
+        click.option(
+            "--axes",
+            metavar="TCZYX",
+            help="A letter for each axis of the images, such as TYX for a time-lapse.",
+        ),
+        click.option(
+            "--channels",
+            type=_numbers(int),
+            metavar="0,1",
+            help="The channels to use, counting from 0.",
+        ),
         *map(_flag, declared.values()),
     ]
 
@@ -63,7 +81,9 @@ def _merged(first: Field[Any], second: Field[Any]) -> Field[Any]:
     """One option that two methods share, with the choices of both."""
     both, described = copy(first), dict(first.metadata)
     if described["choices"] and described["choices"] != second.metadata["choices"]:
-        described["choices"] = tuple(dict.fromkeys(described["choices"] + second.metadata["choices"]))
+        described["choices"] = tuple(
+            dict.fromkeys(described["choices"] + second.metadata["choices"])
+        )
         described["help"] += " For snakes: " + second.metadata["help"].split("lighting. ")[-1]
     both.metadata = described  # type: ignore[assignment]
     return both
@@ -94,7 +114,9 @@ def main() -> None:
 
 
 @main.command()
-@click.option("-o", "--output", type=_FOLDER, help="Write results and pictures here, and open no window.")
+@click.option(
+    "-o", "--output", type=_FOLDER, help="Write results and pictures here, and open no window."
+)
 def demo(output: Path | None) -> None:
     """Open napari on a finished example."""
     from .samples.demo import prepare, write
@@ -123,17 +145,40 @@ def _trainer(method: Method) -> None:
     @train.command(method.name, help=explanation)
     @click.argument("images", type=_INPUT)
     @click.argument("labels", type=_INPUT)
-    @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The model file, *.shapeprior.")
+    @click.option(
+        "-o",
+        "--output",
+        required=True,
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="The model file, *.shapeprior.",
+    )
     @_flags([method.training])
-    def command(images: Path, labels: Path, output: Path, spacing: Any, axes: Any, channels: Any, **settings: Any) -> None:
+    def command(
+        images: Path,
+        labels: Path,
+        output: Path,
+        spacing: Any,
+        axes: Any,
+        channels: Any,
+        **settings: Any,
+    ) -> None:
         from .api.images import Layout
         from .api.training import paired, training
         from .files.models import check_destination
 
         check_destination(output)
-        model = _with_bar(training(method.name, *paired(images, labels), Layout(spacing, axes, channels), _given(settings)))
+        model = _with_bar(
+            training(
+                method.name,
+                *paired(images, labels),
+                Layout(spacing, axes, channels),
+                _given(settings),
+            )
+        )
         model.save(output)
-        click.echo(f"{model.summary}\nIf the label values mean something else, say so with --label-values.\nSaved {output}.")
+        click.echo(
+            f"{model.summary}\nIf the label values mean something else, say so with --label-values.\nSaved {output}."
+        )
 
 
 for _method in METHODS.values():
@@ -144,19 +189,40 @@ for _method in METHODS.values():
 @click.argument("images", type=_INPUT)
 @click.option("-o", "--output", required=True, type=_FOLDER, help="The folder for the results.")
 @click.option("--model", type=_INPUT, help="A trained model. Without one, there must be starts.")
-@click.option("--method", type=click.Choice(list(CONTOURS)), help="For a manifold model, or none.  [default: level-set]")
-@click.option("--starts", type=_INPUT, help="Points, outlines or label images, named like the images.")
-@click.option("--pins", type=_INPUT, help="Points that snakes and active shapes must pass through, named like the images.")
-@click.option("--workers", type=click.IntRange(0), default=0, help="Processes to use.  [default: all cores]")
+@click.option(
+    "--method",
+    type=click.Choice(list(CONTOURS)),
+    help="For a manifold model, or none.  [default: level-set]",
+)
+@click.option(
+    "--starts", type=_INPUT, help="Points, outlines or label images, named like the images."
+)
+@click.option(
+    "--pins",
+    type=_INPUT,
+    help="Points that snakes and active shapes must pass through, named like the images.",
+)
+@click.option(
+    "--workers", type=click.IntRange(0), default=0, help="Processes to use.  [default: all cores]"
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 @_flags(kind for method in METHODS.values() for kind in method.ways.values())
 def segment(
-    images: Path, output: Path, model: Path | None, starts: Path | None, pins: Path | None, workers: int, scheduler: str | None, **settings: Any
+    images: Path,
+    output: Path,
+    model: Path | None,
+    starts: Path | None,
+    pins: Path | None,
+    workers: int,
+    scheduler: str | None,
+    **settings: Any,
 ) -> None:
     """Segment a file or a folder. A second run redoes only what has changed."""
     from .batch.run import batching, summary
 
-    outcomes = _with_bar(batching(images, output, model, starts, _given(settings), pins, workers, scheduler))
+    outcomes = _with_bar(
+        batching(images, output, model, starts, _given(settings), pins, workers, scheduler)
+    )
     for outcome in outcomes:
         for note in outcome.notes:
             click.echo(f"{outcome.image}: {note}", err=True)
@@ -168,7 +234,14 @@ def segment(
 @main.command()
 @click.argument("images", type=_INPUT)
 @click.argument("labels", type=_INPUT)
-@click.option("-o", "--output", type=_FOLDER, default="comparison", show_default=True, help="The folder for the table and pictures.")
+@click.option(
+    "-o",
+    "--output",
+    type=_FOLDER,
+    default="comparison",
+    show_default=True,
+    help="The folder for the table and pictures.",
+)
 @_flags([])
 def compare(images: Path, labels: Path, output: Path, **layout: Any) -> None:
     """Cross-validate the methods on your examples, and recommend one."""

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.contours import solve
 from ..compute.examples import Example, as_instances, names_structures
-from ..compute.methods import CONTOURS, METHODS
+from ..compute.methods import CONTOURS, METHODS, segment_with
 from ..compute.results import Object, Result, without_overlap
 from ..compute.shapes.distance import Shape
-from ..compute.solving import Solver, State, finish, relay
+from ..compute.solving import Solver, finish, shown_as
 from ..compute.starts import Start, click
 from .images import Layout
 from .training import gather, paired
@@ -73,7 +72,9 @@ class Comparison:
     def __str__(self) -> str:
         rows = [f"{n:<28}{s:>9.3f}{t:>12.1f}{i:>13.2f}" for n, s, t, i in zip(*self.table.values())]
         best = self.trials[0]
-        command = f"shape-prior train {best.method}" if best.method else "shape-prior segment --starts"
+        command = (
+            f"shape-prior train {best.method}" if best.method else "shape-prior segment --starts"
+        )
         return "\n".join([
             "{:<28}{:>9}{:>12}{:>13}".format(*self.table),
             *rows,
@@ -107,24 +108,33 @@ def _compared(examples: list[Example]) -> Solver[Comparison]:
     methods = ["asm"] if landmarks else methods + [None] * (not structures)
     trials: list[Trial] = []
     for number, method in enumerate(methods):
-        ways = [w for w in (METHODS[method].ways if method else CONTOURS) if w != "snake" or examples[0].picture.ndim == 2]
+        ways = [
+            w
+            for w in (METHODS[method].ways if method else CONTOURS)
+            if w != "snake" or examples[0].picture.ndim == 2
+        ]
         own = [Trial(method, way, [], [], []) for way in ways]
         try:
             for fold in range(folds := min(_FOLDS, len(examples))):
-                state = State(f"Trying {method or 'no model'}", (number + fold / folds) / len(methods))
                 rest = [example for k, example in enumerate(examples) if k % folds != fold]
                 steps = _fold(own, rest, examples[fold::folds][:_MOST_JUDGED], structures)
-                yield from relay(steps, lambda _, state=state: state)
+                yield from shown_as(
+                    steps, f"Trying {method or 'no model'}", (number + fold / folds) / len(methods)
+                )
         except ValueError as error:
             own = [replace(own[0], failure=str(error))]
         trials += own
-    fit = sorted((t for t in trials if not t.failure), key=lambda t: t.score if landmarks else -t.score)
+    fit = sorted(
+        (t for t in trials if not t.failure), key=lambda t: t.score if landmarks else -t.score
+    )
     if not fit:
         raise ValueError(f"No method could learn from these examples. {trials[0].failure}")
     return Comparison(fit, [t for t in trials if t.failure], landmarks, not structures)
 
 
-def _fold(trials: list[Trial], rest: list[Example], unseen: list[Example], structures: bool) -> Solver[None]:
+def _fold(
+    trials: list[Trial], rest: list[Example], unseen: list[Example], structures: bool
+) -> Solver[None]:
     method, body = METHODS.get(trials[0].method or ""), None
     if method:
         began = time.perf_counter()
@@ -133,20 +143,25 @@ def _fold(trials: list[Trial], rest: list[Example], unseen: list[Example], struc
             trial.training_seconds.append(time.perf_counter() - began)
     for example in unseen:
         picture = example.picture
-        truths = [item if structures else replace(item, label=k) for k, item in enumerate(example.objects, 1)]
-        starts, pins = None if structures else list(_clicks(example, truths)), np.empty((0, picture.ndim))
+        truths = [
+            item if structures else replace(item, label=k)
+            for k, item in enumerate(example.objects, 1)
+        ]
+        starts, pins = (
+            None if structures else list(_clicks(example, truths)),
+            np.empty((0, picture.ndim)),
+        )
         for trial in trials:
             began, options = time.perf_counter(), (method.ways if method else CONTOURS)[trial.way]()
             try:
-                if method:
-                    result = yield from method.code.segment(picture, body, starts, options, pins)
-                else:
-                    result = yield from solve.segment(picture, starts or [], options, pins)
+                result = yield from segment_with(method, body, picture, starts, options, pins)
             except ValueError:  # a method that gives up on an image has missed its objects
                 result = Result(picture.shape, ())
             trial.seconds.append(time.perf_counter() - began)
             found = {item.label: item for item in result.objects}
-            trial.cases.extend(Case(example, t, found.get(t.label), _score(t, found.get(t.label))) for t in truths)
+            trial.cases.extend(
+                Case(example, t, found.get(t.label), _score(t, found.get(t.label))) for t in truths
+            )
 
 
 def _clicks(example: Example, truths: Sequence[Object]) -> Iterator[Start]:
@@ -156,13 +171,18 @@ def _clicks(example: Example, truths: Sequence[Object]) -> Iterator[Start]:
         if item.mask.any():
             shape = Shape.of(item, picture.spacing)
             cell = random.choice(np.argwhere(shape.phi <= 0.5 * shape.phi.min()))
-            yield Start(click(item.label, shape.grid.positions(cell) / picture.spacing, picture.shape), picture.spacing)
+            yield Start(
+                click(item.label, shape.grid.positions(cell) / picture.spacing, picture.shape),
+                picture.spacing,
+            )
 
 
 def _score(truth: Object, found: Object | None) -> float:
     if truth.points is not None:
-        missed = found is None or found.points is None
-        return float(np.nanmean(np.linalg.norm(truth.points - (0 if missed else found.points), axis=1)))
+        points = 0 if found is None or found.points is None else found.points
+        return float(np.nanmean(np.linalg.norm(truth.points - points, axis=1)))
     if found is None:
         return 0.0
-    return float(2 * (found.within(truth.box) & truth.mask).sum() / (found.mask.sum() + truth.mask.sum()))
+    return float(
+        2 * (found.within(truth.box) & truth.mask).sum() / (found.mask.sum() + truth.mask.sum())
+    )

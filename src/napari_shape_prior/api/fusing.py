@@ -12,7 +12,7 @@ from ..compute.atlas.method import AtlasDetails, result_of
 from ..compute.options import FusionOptions
 from ..compute.orientation import Turn
 from ..compute.results import Result
-from ..compute.runtime import Array
+from ..compute.runtime import Array, floats
 from ..compute.solving import finish
 from .images import Layout, as_raster, source_of
 from .marks import grid_for, labels_on
@@ -63,8 +63,12 @@ class Fusion(Result):
         """The image and the labels of an atlas, on the target."""
         found = [atlas for atlas in self.details.warped if atlas.name == name]
         if not found:
-            raise ValueError(f"No atlas {name!r} was used. Choose from: {', '.join(self.atlas_fits)}.")
-        return self._whole(np.float32(found[0].image)), self._whole(self.details.values[found[0].labels])
+            raise ValueError(
+                f"No atlas {name!r} was used. Choose from: {', '.join(self.atlas_fits)}."
+            )
+        return self._whole(floats(found[0].image)), self._whole(
+            self.details.values[found[0].labels]
+        )
 
 
 def fuse_labels(
@@ -83,7 +87,9 @@ def fuse_labels(
     kept, and a tie goes to the lowest.
     """
     settings = FusionOptions.of(options | {"fusion": method})
-    rasters = [as_raster(given, f"label image {k}", as_labels=True) for k, given in enumerate(labels, 1)]
+    rasters = [
+        as_raster(given, f"label image {k}", as_labels=True) for k, given in enumerate(labels, 1)
+    ]
     if not rasters:
         raise ValueError("There are no label images to fuse. Give at least one.")
     source = source_of(grid_for(rasters[0]), Layout(spacing))
@@ -91,15 +97,28 @@ def fuse_labels(
         raise ValueError("Fuse the frames of a time-lapse one at a time.")
     votes = [labels_on(source, raster) for raster in rasters]
     values = np.unique(np.concatenate([[0], *(np.unique(vote).astype(np.int64) for vote in votes)]))
-    votes = [np.searchsorted(values, vote).astype(np.min_scalar_type(len(values))) for vote in votes]
+    votes = [
+        np.searchsorted(values, vote).astype(np.min_scalar_type(len(values))) for vote in votes
+    ]
     picture, seen = source.frames[0], []
     if method in NEEDS_IMAGES:
         if target is None or images is None or len(images) != len(votes):
-            raise ValueError(f"{method!r} compares images. Give target=, and images= with one for each label image.")
+            raise ValueError(
+                f"{method!r} compares images. Give target=, and images= with one for each label image."
+            )
         for image in (target, *images):
             other = source_of(image, Layout(), picture.ndim)
             if other.shape != source.shape:
-                raise ValueError(f"The shape of {other.raster.name} is {other.shape}, but the labels' is {source.shape}. Register it first.")
+                raise ValueError(
+                    f"The shape of {other.raster.name} is {other.shape}, but the labels' is {source.shape}. Register it first."
+                )
             seen.append(grey(other.frames[0], picture.box).values.astype(np.float16))
-    fused = finish(fuse(votes, len(values), settings, picture.spacing, seen[0] if seen else None, seen[1:]))
-    return Fusion.of(replace(result_of(AtlasDetails(picture.box, values, (), (), fused), picture.shape), source=source))
+    fused = finish(
+        fuse(votes, len(values), settings, picture.spacing, seen[0] if seen else None, seen[1:])
+    )
+    return Fusion.of(
+        replace(
+            result_of(AtlasDetails(picture.box, values, (), (), fused), picture.shape),
+            source=source,
+        )
+    )

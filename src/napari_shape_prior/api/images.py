@@ -57,7 +57,12 @@ def opened(value: Any, as_labels: bool = False) -> Any:
 
 def _with_file_geometry(found: Any) -> Any:
     """Give an unplaced layer the calibration that napari's own reader dropped from its file."""
-    if not isinstance(found, Raster) or found.path is None or found.header is not None or found.unit:
+    if (
+        not isinstance(found, Raster)
+        or found.path is None
+        or found.header is not None
+        or found.unit
+    ):
         return found
     assert found.affine is not None
     if not np.array_equal(found.affine, np.eye(len(found.affine))) or not found.path.is_file():
@@ -65,7 +70,13 @@ def _with_file_geometry(found: Any) -> Any:
     described = geometry_of(found.path)
     if described is None or described.data.shape != found.data.shape:
         return found
-    return replace(described, data=found.data, name=found.name, placement=found.placement, in_viewer=found.in_viewer)
+    return replace(
+        described,
+        data=found.data,
+        name=found.name,
+        placement=found.placement,
+        in_viewer=found.in_viewer,
+    )
 
 
 def as_raster(value: Any, name: str = "the image", as_labels: bool = False) -> Raster:
@@ -74,9 +85,13 @@ def as_raster(value: Any, name: str = "the image", as_labels: bool = False) -> R
     if raster is None and not isinstance(value, Drawing) and value is not None:
         raster = Raster(value if hasattr(value, "shape") else np.asarray(value), name=name)
     if raster is None or np.dtype(raster.data.dtype).kind not in "biuf":
-        raise TypeError(f"Give {name} as an array of real numbers, a file, or an Image or Labels layer.")
+        raise TypeError(
+            f"Give {name} as an array of real numbers, a file, or an Image or Labels layer."
+        )
     if 0 in raster.data.shape or len(raster.data.shape) < 2:
-        raise ValueError(f"The shape of {raster.name} is {raster.data.shape}. Give a 2D or 3D image.")
+        raise ValueError(
+            f"The shape of {raster.name} is {raster.data.shape}. Give a 2D or 3D image."
+        )
     return raster
 
 
@@ -94,15 +109,23 @@ def source_of(image: Any, layout: Layout, ndim: int | None = None) -> Source:
     data = _with_channels(data, "C" in axes, layout.channels)
     raster = _with_geometry(raster, axes, outer, layout.spacing)
     size = len(outer.lstrip("T"))
-    linear = np.eye(size) if raster.affine is None else raster.affine[-size - 1 : -1, -size - 1 : -1]
+    linear = (
+        np.eye(size) if raster.affine is None else raster.affine[-size - 1 : -1, -size - 1 : -1]
+    )
     lengths = np.linalg.norm(linear, axis=0)
-    if not (np.isfinite(lengths).all() and lengths.min() > 0 and lengths.max() < 1000 * lengths.min()):
-        raise ValueError(f"The spacing of {raster.name} is {tuple(lengths.tolist())}. Give one that is positive and plausible.")
+    if not (
+        np.isfinite(lengths).all() and lengths.min() > 0 and lengths.max() < 1000 * lengths.min()
+    ):
+        raise ValueError(
+            f"The spacing of {raster.name} is {tuple(lengths.tolist())}. Give one that is positive and plausible."
+        )
     calibrated = bool(raster.unit) or layout.spacing is not None or not np.allclose(lengths, 1)
     pixel = float(lengths.min()) if calibrated else None
     direction = linear / lengths if raster.anatomical else None
     picture = Picture(data, rounded(lengths / lengths.min()), pixel, raster.unit, direction)
-    frames = [replace(picture, data=data[t]) for t in range(data.shape[0])] if "T" in axes else [picture]
+    frames = (
+        [replace(picture, data=data[t]) for t in range(data.shape[0])] if "T" in axes else [picture]
+    )
     return Source(raster, frames)
 
 
@@ -117,7 +140,11 @@ def _axes(raster: Raster, given: str | None, ndim: int | None) -> str:
             axes = "C" + "ZYX"[-ndim:]
         elif len(shape) - colour <= (ndim or 3):
             axes = "ZYX"[colour - len(shape) :] + "C" * colour
-    if len(axes) != len(shape) or len(set(axes)) < len(axes) or not set("YX") <= set(axes) <= set("TCZYX"):
+    if (
+        len(axes) != len(shape)
+        or len(set(axes)) < len(axes)
+        or not set("YX") <= set(axes) <= set("TCZYX")
+    ):
         raise ValueError(
             f"The shape of {raster.name} is {shape}{f', and {ndim} of its axes must be spatial' if ndim else ''}. "
             "Name each axis with one of T, C, Z, Y and X, for example axes='TYX' or 'CYX'."
@@ -152,7 +179,9 @@ def _with_geometry(raster: Raster, axes: str, outer: str, spacing: Any) -> Raste
         size = len(outer.lstrip("T"))
         lengths: Array = np.atleast_1d(np.asarray(spacing, float))
         if lengths.shape not in ((1,), (size,)) or not (lengths > 0).all():
-            raise ValueError(f"spacing is {spacing}; give {size} positive lengths, one for each spatial axis.")
+            raise ValueError(
+                f"spacing is {spacing}; give {size} positive lengths, one for each spatial axis."
+            )
         affine = np.eye(len(outer) + 1) if affine is None else affine.copy()
         spatial = affine[:-1, -size - 1 : -1]
         spatial *= lengths / np.linalg.norm(spatial, axis=0)

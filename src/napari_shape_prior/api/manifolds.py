@@ -1,6 +1,6 @@
 """The shape manifold by itself: embed shapes, walk among them, and repair damaged ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,10 +43,14 @@ class ShapeManifold:
 
     def __post_init__(self) -> None:
         if self.model.method != "manifold":
-            raise ValueError(f"This is a {self.model.method} model. Train or load a manifold model.")
+            raise ValueError(
+                f"This is a {self.model.method} model. Train or load a manifold model."
+            )
 
     @classmethod
-    def fit(cls, masks: Sequence[Any], *, spacing: Sequence[float] | None = None, **options: Any) -> "ShapeManifold":
+    def fit(
+        cls, masks: Iterable[Any], *, spacing: Sequence[float] | None = None, **options: Any
+    ) -> "ShapeManifold":
         """Learn from 2D or 3D masks of any sizes and poses, with one shape in each."""
         padded = []
         for number, mask in enumerate(masks, 1):
@@ -58,8 +62,12 @@ class ShapeManifold:
             whole = np.pad(objects_in(inside.view(np.uint8))[0].mask, 1)
             padded.append(replace(raster, data=whole, axes="ZYX"[-inside.ndim :], placement={}))
         if len(padded) < 2:
-            raise ValueError(f"A shape manifold needs at least 2 masks, and got {len(padded)}. Give more.")
-        return cls(train("manifold", None, padded, spacing=spacing, label_values="structures", **options))
+            raise ValueError(
+                f"A shape manifold needs at least 2 masks, and got {len(padded)}. Give more."
+            )
+        return cls(
+            train("manifold", None, padded, spacing=spacing, label_values="structures", **options)
+        )
 
     @property
     def _manifold(self) -> Manifold:
@@ -77,11 +85,18 @@ class ShapeManifold:
 
     def shape_at(self, coordinates: Sequence[float] | Array) -> Array:
         """The weighted mean shape at a point of the embedding, as a mask in the canonical pose."""
-        if np.shape(coordinates) != self.coordinates.shape[1:] or not np.isfinite(coordinates).all():
-            raise ValueError(f"Give {self.coordinates.shape[1]} coordinates, one for each dimension.")
+        if (
+            np.shape(coordinates) != self.coordinates.shape[1:]
+            or not np.isfinite(coordinates).all()
+        ):
+            raise ValueError(
+                f"Give {self.coordinates.shape[1]} coordinates, one for each dimension."
+            )
         return self._manifold.shape_at(np.asarray(coordinates)) < 0
 
-    def project(self, mask: Any, *, spacing: Sequence[float] | None = None, **options: Any) -> Projection:
+    def project(
+        self, mask: Any, *, spacing: Sequence[float] | None = None, **options: Any
+    ) -> Projection:
         """Project a mask, which may be damaged, in any pose. ``projection="paper"`` is the paper's way."""
         raster: Raster = as_raster(mask, "the mask")
         inside = whole_numbers(raster) > 0
@@ -95,7 +110,9 @@ class ShapeManifold:
             picture = replace(picture, spacing=np.array(self.model.spacing))
         shape = Shape.of(objects_in(inside.view(np.uint8))[0], picture.spacing)
         with serial_blas():
-            placed, scores, coordinates = project(self._manifold, shape, ProjectionOptions.of(options))
+            placed, scores, coordinates = project(
+                self._manifold, shape, ProjectionOptions.of(options)
+            )
         margin = 0.1 * shape.radius + 2 * picture.spacing.max()
         box = picture.around(placed.rim.min(0) - margin, placed.rim.max(0) + margin)
         item = Object(1, box, placed.at(Grid.over(box, picture.spacing).positions()) < 0, scores)

@@ -30,14 +30,22 @@ def review(image: Any, labels: Any, model: Any = None, **layout: Any) -> Result:
     """
     model = as_model(model)
     source = source_of(image, Layout(**layout), model and model.ndim)
-    objects = list(labels.objects) if isinstance(labels, Result) else objects_on(source, marks_of(labels))
+    objects = (
+        list(labels.objects) if isinstance(labels, Result) else objects_on(source, marks_of(labels))
+    )
     judge = getattr(METHODS[model.method].code, "judge", None) if model and model.channels else None
     if model and judge:
         turn, unjudged, objects = Turn.facing(source.frames[0], model.direction), objects, []
         for frame, picture in enumerate(source.frames):
             own = [turn.object(item) for item in unjudged if (item.frame or 0) == frame]
             with serial_blas():
-                found = judge(turn.picture(fitted_to(picture, model, source.raster.name)), model.body, own) if own else []
+                found = (
+                    judge(
+                        turn.picture(fitted_to(picture, model, source.raster.name)), model.body, own
+                    )
+                    if own
+                    else []
+                )
             objects += map(turn.back.object, found)
     frames = len(source.frames) if source.timed else None
     if model and model.names:
@@ -57,7 +65,9 @@ def measure(result: Result) -> dict[str, list[Any]]:
     if names:
         table["name"] = [names.get(item.label, "") for item in objects]
     if "fit" in table:
-        table["doubt"] = measures.doubts(table["fit"], table.get("atypicality", np.zeros(len(objects)))).tolist()
+        table["doubt"] = measures.doubts(
+            table["fit"], table.get("atypicality", np.zeros(len(objects)))
+        ).tolist()
     return table
 
 
@@ -68,7 +78,11 @@ def records_of(result: Result, image: str) -> list[Record]:
     found = [item for item in result.objects if item.points is not None]
     stem = image.rsplit(".", 1)[0]
     return [
-        Record.at(item.points, result.shape, {"IMAGE": image, "ID": stem + f"_{k}" * (len(found) > 1)} | scale)
+        Record.at(
+            item.points,
+            result.shape,
+            {"IMAGE": image, "ID": stem + f"_{k}" * (len(found) > 1)} | scale,
+        )
         for k, item in enumerate(found, 1)
         if item.points is not None
     ]
@@ -83,7 +97,9 @@ def save(result: Result, path: str | PathLike[str]) -> None:
     path, raster = Path(path), result.source.raster if result.source else Raster(None)
     suffix = suffix_of(path)
     if raster.path and path.exists() and path.samefile(raster.path):
-        raise ValueError(f"{path} is the image that was segmented. Save the result under another name.")
+        raise ValueError(
+            f"{path} is the image that was segmented. Save the result under another name."
+        )
     if suffix == ".csv":
         table = measure(result)
         write_table(path, list(table), rows_of(table))

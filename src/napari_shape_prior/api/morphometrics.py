@@ -58,7 +58,9 @@ class Morphometrics:
     def complete(self, points: Array) -> Array:
         """Fill in the points that are NaN with their most probable positions."""
         if np.shape(points) != self.mean.shape:
-            raise ValueError(f"The points have shape {np.shape(points)}, the model's {self.mean.shape}. Use NaN for missing ones.")
+            raise ValueError(
+                f"The points have shape {np.shape(points)}, the model's {self.mean.shape}. Use NaN for missing ones."
+            )
         return self._body.points.complete(np.asarray(points, float))
 
     def row(self, points: Array, unit: str = "px") -> dict[str, float]:
@@ -70,15 +72,24 @@ class Morphometrics:
         return {
             f"centroid_size_{unit}": size,
             **{f"mode_{k}": float(w) for k, w in enumerate(self._body.points.weights(aligned), 1)},
-            **{f"procrustes_{a}{k}": float(point[i]) for k, point in enumerate(aligned, 1) for i, a in axes},
+            **{
+                f"procrustes_{a}{k}": float(point[i])
+                for k, point in enumerate(aligned, 1)
+                for i, a in axes
+            },
         }
 
     def table(self) -> dict[str, list[Any]]:
         """Such a row for each specimen that the model was trained on, as columns."""
         body, pixel = self._body, self.model.pixel
         unit = self.model.unit or ("units" if pixel else "px")
-        rows = [self._row(a, float(size * (pixel or 1)), unit) for a, size in zip(body.aligned, body.sizes)]
-        return {"specimen": list(body.names)} | {name: [row[name] for row in rows] for name in rows[0]}
+        rows = [
+            self._row(a, float(size * (pixel or 1)), unit)
+            for a, size in zip(body.aligned, body.sizes)
+        ]
+        return {"specimen": list(body.names)} | {
+            name: [row[name] for row in rows] for name in rows[0]
+        }
 
     def quality(self) -> dict[str, list[float]]:
         """Variance, compactness, generalisation and specificity, for each number of modes."""
@@ -87,8 +98,18 @@ class Morphometrics:
     def save(self, path: str | PathLike[str]) -> list[Path]:
         """Write the table as CSV, and beside it the quality and the Procrustes coordinates as TPS."""
         path, body = Path(path), self._body
-        paths = [path, path.with_name(f"{path.stem}_quality.csv"), path.with_name(f"{path.stem}_procrustes.tps")]
+        paths = [
+            path,
+            path.with_name(f"{path.stem}_quality.csv"),
+            path.with_name(f"{path.stem}_procrustes.tps"),
+        ]
         for place, table in zip(paths, (self.table(), self.quality())):
             write_table(place, list(table), rows_of(table))
-        write_tps(paths[2], [Record.at(points, (1,), {"ID": name}) for name, points in zip(body.names, body.aligned)])
+        write_tps(
+            paths[2],
+            [
+                Record.at(points, (1,), {"ID": name})
+                for name, points in zip(body.names, body.aligned)
+            ],
+        )
         return paths

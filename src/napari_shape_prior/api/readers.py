@@ -48,7 +48,9 @@ def _looks_labelled(data: Any) -> bool:
     if not isinstance(data, np.ndarray) or data.dtype.kind not in "biu":
         return False
     values, counts = np.unique(data.flat[:: data.size // 100_000 | 1], return_counts=True)
-    return bool(len(values) <= _MOST_LABEL_VALUES and values[0] == 0 and counts[0] > counts.sum() / 2)
+    return bool(
+        len(values) <= _MOST_LABEL_VALUES and values[0] == 0 and counts[0] > counts.sum() / 2
+    )
 
 
 def raster_layer(raster: Raster, as_labels: bool) -> LayerData:
@@ -62,7 +64,9 @@ def raster_layer(raster: Raster, as_labels: bool) -> LayerData:
         affine[1:, 1:] = affine[1:, 1:] if raster.affine is None else raster.affine
         attributes = replace(raster, affine=affine).placing("C" + axes.replace("C", ""))
     if isinstance(data, np.ndarray):
-        data = data.astype(np.uint8 if data.dtype == bool else data.dtype.newbyteorder("="), copy=False)
+        data = data.astype(
+            np.uint8 if data.dtype == bool else data.dtype.newbyteorder("="), copy=False
+        )
     attributes |= {"name": name, "metadata": kept_of(raster)}
     if as_labels and not rgb and data.dtype.kind in "iu":
         return data, attributes, "labels"
@@ -72,7 +76,11 @@ def raster_layer(raster: Raster, as_labels: bool) -> LayerData:
 def _image_on_top() -> Any:
     napari = sys.modules.get("napari")
     viewer = napari and napari.current_viewer()
-    layers = [layer for layer in viewer.layers if isinstance(layer, napari.layers.Image)] if napari and viewer else []
+    layers = (
+        [layer for layer in viewer.layers if isinstance(layer, napari.layers.Image)]
+        if napari and viewer
+        else []
+    )
     return layers[-1] if layers else None
 
 
@@ -81,7 +89,10 @@ def _placing(path: Path, ndim: int) -> dict[str, Any]:
     attributes = {"name": path.stem, "metadata": {SOURCE: {"path": path}}}
     if (image := _image_on_top()) is None or image.ndim < ndim:
         return attributes
-    return attributes | {"affine": affine_of(image)[-ndim - 1 :, -ndim - 1 :], "units": image.units[-ndim:]}
+    return attributes | {
+        "affine": affine_of(image)[-ndim - 1 :, -ndim - 1 :],
+        "units": image.units[-ndim:],
+    }
 
 
 def _drawings(outlines: Sequence[Outline], path: Path) -> list[LayerData]:
@@ -100,7 +111,11 @@ def _drawings(outlines: Sequence[Outline], path: Path) -> list[LayerData]:
     if points := [vertices(o) for o in outlines if o.kind == "point"]:
         layers.append((np.concatenate(points), _placing(path, ndim) | {"size": 4}, "points"))
     if shapes := [o for o in outlines if o.kind != "point"]:
-        look = {"shape_type": [o.kind for o in shapes], "face_color": "transparent", "edge_color": "yellow"}
+        look = {
+            "shape_type": [o.kind for o in shapes],
+            "face_color": "transparent",
+            "edge_color": "yellow",
+        }
         layers.append(([vertices(o) for o in shapes], _placing(path, ndim) | look, "shapes"))
     return layers
 
@@ -108,7 +123,10 @@ def _drawings(outlines: Sequence[Outline], path: Path) -> list[LayerData]:
 def _specimens(path: Path) -> list[LayerData]:
     """Landmarks count from the bottom of their images, so these are opened too, as one stack."""
     records = read_tps(path)
-    homes = [path.parent, *(p for p in sorted(path.parent.iterdir()) if p.is_dir() and not p.name.startswith("."))]
+    homes = [
+        path.parent,
+        *(p for p in sorted(path.parent.iterdir()) if p.is_dir() and not p.name.startswith(".")),
+    ]
     nearby = {p.name.casefold(): p for home in homes[::-1] for p in home.iterdir()}
     found = [nearby.get(record.image.casefold()) for record in records]
     layers: list[LayerData] = []
@@ -116,12 +134,20 @@ def _specimens(path: Path) -> list[LayerData]:
         rasters = [read_image(image) for image in found if image]
         shapes = [raster.data.shape for raster in rasters]
         if len({raster.axes for raster in rasters}) > 1:
-            raise ValueError(f"The images of {path.name} mix grey and colour. Train from their folder.")
+            raise ValueError(
+                f"The images of {path.name} mix grey and colour. Train from their folder."
+            )
         size = np.max(shapes, 0)
-        stack = np.array([np.pad(r.data, np.c_[0 * size, size - r.data.shape], "edge") for r in rasters])
+        stack = np.array(
+            [np.pad(r.data, np.c_[0 * size, size - r.data.shape], "edge") for r in rasters]
+        )
         labels = ("frame", *"zyx"[-records[0].points.shape[1] :])
         layers.append((stack, {"name": f"{path.stem} images", "axis_labels": labels}, "image"))
-        attributes: dict[str, Any] = {"name": path.stem, "metadata": {SOURCE: {"path": path}}, "axis_labels": labels}
+        attributes: dict[str, Any] = {
+            "name": path.stem,
+            "metadata": {SOURCE: {"path": path}},
+            "axis_labels": labels,
+        }
     elif len(records) == 1 and (image := _image_on_top()):
         ndim = records[0].points.shape[1]
         shapes, attributes = [tuple(image.level_shapes[0][-ndim:])], _placing(path, ndim)
@@ -136,5 +162,9 @@ def _specimens(path: Path) -> list[LayerData]:
         for number, point in enumerate(record.pixels(shape), 1)
         if not np.isnan(point).any()
     ])  # fmt: skip
-    attributes |= {"features": {"landmark": rows[:, 0].astype(int)}, "size": max(shapes[0]) / 90, "face_color": "yellow"}
+    attributes |= {
+        "features": {"landmark": rows[:, 0].astype(int)},
+        "size": max(shapes[0]) / 90,
+        "face_color": "yellow",
+    }
     return [*layers, (rows[:, 1 if layers else 2 :], attributes, "points")]

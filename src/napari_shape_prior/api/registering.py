@@ -33,14 +33,20 @@ class Registration:
 
     def fixed_to_moving(self, pixels: Array) -> Array:
         """Where positions (..., ndim) in the fixed image's pixels lie in the moving image's."""
-        return self._transform(np.asarray(pixels, float) * self._fixed.spacing) / self._moving.spacing
+        return (
+            self._transform(np.asarray(pixels, float) * self._fixed.spacing) / self._moving.spacing
+        )
 
     def warp(self, array: Array, *, labels: bool = False) -> Array:
         """Carry an array from the moving image's grid to the fixed one's. ``labels`` keep their values."""
         if np.shape(array) != self._moving.shape:
-            raise ValueError(f"The array has shape {np.shape(array)}, the moving image {self._moving.shape}.")
+            raise ValueError(
+                f"The array has shape {np.shape(array)}, the moving image {self._moving.shape}."
+            )
         positions = self._transform(Grid.over(self._fixed.box, self._fixed.spacing).positions())
-        return pulled(np.asarray(array), Grid.over(self._moving.box, self._moving.spacing), positions, labels)
+        return pulled(
+            np.asarray(array), Grid.over(self._moving.box, self._moving.spacing), positions, labels
+        )
 
 
 def register(
@@ -65,7 +71,9 @@ def register(
         raise ValueError("Register two 2D images or two volumes.")
     second = second.measured_in(first.pixel and converted(first.pixel, first.unit, second.unit))
     if landmarks is not None:
-        ours, theirs = (np.asarray(points, float) * p.spacing for points, p in zip(landmarks, (first, second)))
+        ours, theirs = (
+            np.asarray(points, float) * p.spacing for points, p in zip(landmarks, (first, second))
+        )
         return Registration(through_landmarks(ours, theirs, transform), first, second, np.nan)
     grid = Grid.over(first.box, first.spacing)
     cells = cells_for(grid, _MOST_CELLS)
@@ -78,7 +86,9 @@ def register(
             found, fit = register_dense(pyramids[0], pyramids[1], found)
     if transform == "radial-basis":
         count = 12 if first.ndim == 2 else 7
-        knots = Grid(grid.origin, (grid.end - grid.origin) / (count - 1), (count,) * first.ndim).positions()
+        knots = Grid(
+            grid.origin, (grid.end - grid.origin) / (count - 1), (count,) * first.ndim
+        ).positions()
         knots = knots.reshape(-1, first.ndim).astype(float)
         found = through_landmarks(knots, found(knots), transform)
     return Registration(found, first, second, fit)
@@ -92,5 +102,7 @@ def _by_headers(fixed: Source, moving: Source) -> Affine:
     theirs = moving.raster.affine.copy()
     theirs[:-1] *= converted(1, second.unit, first.unit)
     pixels = Affine.of(np.linalg.solve(theirs, fixed.raster.affine))
-    spacing = second.measured_in(first.pixel and converted(first.pixel, first.unit, second.unit)).spacing
+    spacing = second.measured_in(
+        first.pixel and converted(first.pixel, first.unit, second.unit)
+    ).spacing
     return Affine(pixels.linear * spacing[:, None] / first.spacing, pixels.shift * spacing)

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.contours import solve
-from ..compute.methods import CONTOURS, METHODS
+from ..compute.methods import CONTOURS, METHODS, segment_with
 from ..compute.options import Options
 from ..compute.orientation import Turn
 from ..compute.picture import Picture
@@ -66,7 +65,9 @@ def segment(
         If the input is wrong, or no start gave an object. Starts that fail beside others that
         succeed are listed in the result's ``problems``.
     """
-    return finish(segmenting(image, model, starts, method, Layout(spacing, axes, channels), pins, options))
+    return finish(
+        segmenting(image, model, starts, method, Layout(spacing, axes, channels), pins, options)
+    )
 
 
 def level_set(image: Any, start: Any = None, *, model: Any = None, **options: Any) -> Result:
@@ -84,7 +85,9 @@ def as_model(model: Any) -> Model | None:
         return load(model)
     model = getattr(model, "model", model)  # a ShapeManifold holds one
     if model is not None and not isinstance(model, Model):
-        raise TypeError(f"A {type(model).__name__} is no model. Use what train() or load() returned.")
+        raise TypeError(
+            f"A {type(model).__name__} is no model. Use what train() or load() returned."
+        )
     return model
 
 
@@ -97,7 +100,13 @@ def options_for(model: Model | None, way: str | None, settings: dict[str, Any]) 
 
 
 def segmenting(
-    image: Any, model: Any, starts: Any, way: str | None, layout: Layout, pins: Any, settings: dict[str, Any]
+    image: Any,
+    model: Any,
+    starts: Any,
+    way: str | None,
+    layout: Layout,
+    pins: Any,
+    settings: dict[str, Any],
 ) -> Solver[Result]:
     """``segment`` as a solver. The input is read and checked at once."""
     model = as_model(model)
@@ -105,18 +114,21 @@ def segmenting(
     if starts is None and model is None:
         raise ValueError("Without a model there must be starts. Click or outline each object.")
     source = source_of(image, layout, model and model.ndim)
-    frames = [fitted_to(frame, model, source.raster.name) if model else frame for frame in source.frames]
+    frames = [
+        fitted_to(frame, model, source.raster.name) if model else frame for frame in source.frames
+    ]
     turn = Turn.facing(frames[0], model and model.direction)
     frames = [turn.picture(frame) for frame in frames]
-    starts = starts if starts is None or isinstance(starts, Result) else marks_of(starts, source.shape)
+    starts = (
+        starts if starts is None or isinstance(starts, Result) else marks_of(starts, source.shape)
+    )
     pinned = turn.points(_pins(source, pins)) * frames[0].spacing
 
     named = replace(source, raster=replace(source.raster, names=model.names if model else {}))
 
     def one(picture: Picture, begun: list[Start] | None) -> Solver[Result]:
-        if model is None:
-            return solve.segment(picture, begun or [], options, pinned)
-        return METHODS[model.method].code.segment(picture, model.body, begun, options, pinned)
+        method, body = (METHODS[model.method], model.body) if model else (None, None)
+        return segment_with(method, body, picture, begun, options, pinned)
 
     def placed(result: Result) -> Result:
         result = replace(turn.back.result(result), source=named)
@@ -134,10 +146,17 @@ def segmenting(
         begun = None
         if starts is not None:
             settled = isinstance(starts, Result)
-            begun = [Start(turn.object(item), frames[0].spacing, settled) for item in objects_on(source, starts)]
+            begun = [
+                Start(turn.object(item), frames[0].spacing, settled)
+                for item in objects_on(source, starts)
+            ]
             if not begun:
                 raise ValueError("The starts are empty. Click or outline at least one object.")
-        steps = follow(frames, begun, one, not (model and model.structures)) if source.timed else one(frames[0], begun)
+        steps = (
+            follow(frames, begun, one, not (model and model.structures))
+            if source.timed
+            else one(frames[0], begun)
+        )
         result = yield from relay(steps, restate)
         if begun and not result.objects:
             raise ValueError(" ".join(result.problems[:3]))
@@ -148,7 +167,13 @@ def segmenting(
 
 def _pins(source: Source, pins: Any) -> Array:
     ndim = source.frames[0].ndim
-    marks = Drawing([]) if pins is None or not np.size(pins := opened(pins, True)) else marks_of(pins, source.shape)
+    marks = (
+        Drawing([])
+        if pins is None or not np.size(pins := opened(pins, True))
+        else marks_of(pins, source.shape)
+    )
     if not isinstance(marks, Drawing):
         raise TypeError("Give pins as points: an array of shape (n, ndim), or a Points layer.")
-    return np.concatenate([np.empty((0, ndim)), *(o.vertices[:, -ndim:] for o in outlines_on(source, marks))])
+    return np.concatenate(
+        [np.empty((0, ndim)), *(o.vertices[:, -ndim:] for o in outlines_on(source, marks))]
+    )

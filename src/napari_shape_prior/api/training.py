@@ -19,7 +19,7 @@ from ..files.landmarks import Record, read_tps
 from ..files.models import Model
 from ..files.raster import Raster
 from ..files.units import converted
-from ..layers.reading import Drawing
+from ..layers.reading import Drawing, title_of
 from .images import Layout, Source, as_raster, opened, source_of
 from .marks import grid_for, landmarks_on, marks_of, objects_on
 
@@ -60,11 +60,17 @@ def train(
     **options
         The method's training options.
     """
-    return finish(training(method, *paired(images, labels), Layout(spacing, axes, channels), options))
+    return finish(
+        training(method, *paired(images, labels), Layout(spacing, axes, channels), options)
+    )
 
 
 def training(
-    method: str, pairs: Sequence[tuple[Any, Any]], skipped: list[str], layout: Layout, settings: dict[str, Any]
+    method: str,
+    pairs: Sequence[tuple[Any, Any]],
+    skipped: list[str],
+    layout: Layout,
+    settings: dict[str, Any],
 ) -> Solver[Model]:
     """``train`` as a solver, for what ``paired`` gave."""
     options = method_named(method).training.of(settings)
@@ -81,7 +87,11 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     body = yield from method_named(method).code.train(examples, structures, options)
     first = examples[0].picture
     values = sorted({item.label for example in examples for item in example.objects})
-    meaning = f"name recurring structures ({', '.join(map(str, values))})" if structures else "are instances"
+    meaning = (
+        f"name recurring structures ({', '.join(map(str, values))})"
+        if structures
+        else "are instances"
+    )
     summary = (
         f"{first.ndim}D {method} model from {sum(len(e.objects) for e in examples)} objects in "
         f"{len(examples)} {'images' if examples[0].has_image else 'label images, with no appearance'}. "
@@ -92,12 +102,26 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     channels = first.channels * examples[0].has_image
     names = gathered.names if structures else {}
     spacing = tuple(first.spacing.tolist())
-    return Model(method, body, spacing, first.pixel, first.unit, first.direction, channels, structures, summary, names)
+    return Model(
+        method,
+        body,
+        spacing,
+        first.pixel,
+        first.unit,
+        first.direction,
+        channels,
+        structures,
+        summary,
+        names,
+    )
 
 
 def paired(images: Any, labels: Any) -> tuple[list[tuple[Any, Any]], list[str]]:
     """Each image with its labels, and the names of files that have no partner."""
-    if isinstance(labels, str | PathLike) and len(inside := list(Path(labels).glob("[!.]*.[tT][pP][sS]"))) == 1:
+    if (
+        isinstance(labels, str | PathLike)
+        and len(inside := list(Path(labels).glob("[!.]*.[tT][pP][sS]"))) == 1
+    ):
         labels = inside[0]
     if isinstance(labels, str | PathLike) and Path(labels).suffix.lower() == ".tps":
         return _paired_records(images, read_tps(Path(labels)))
@@ -107,19 +131,27 @@ def paired(images: Any, labels: Any) -> tuple[list[tuple[Any, Any]], list[str]]:
         if len(pictures) == len(others) == 1:
             return [(pictures[0], others[0])], []
         if Path(images).resolve() == Path(labels).resolve():
-            pictures = [path for path in others if path in pictures or folders.suffix_of(path) in folders.IMAGES]
+            pictures = [
+                path
+                for path in others
+                if path in pictures or folders.suffix_of(path) in folders.IMAGES
+            ]
             pictures = [path for path in pictures if not folders.has_role(path)]
         found = folders.partners(pictures, others)
         if not any(found):
-            raise ValueError(f"No file in {labels} has the name of an image in {images}. Name them alike, as a01.tif and a01_mask.png.")
+            raise ValueError(
+                f"No file in {labels} has the name of an image in {images}. Name them alike, as a01.tif and a01_mask.png."
+            )
         lone = [p for p, partner in zip(pictures, found) if not partner]
         lone += [p for p in others if p not in found and p not in pictures]
         return [pair for pair in zip(pictures, found) if pair[1]], [path.name for path in lone]
     marks = _several(labels, folders.IMAGES + folders.OUTLINES)
-    pictures = [None] * len(marks) if images is None else _several(images, folders.IMAGES)
-    if len(pictures) != len(marks) or not marks:
-        raise ValueError(f"There are {len(pictures)} images and {len(marks)} sets of labels. Give one for each image.")
-    return list(zip(pictures, marks)), []
+    given = [None] * len(marks) if images is None else _several(images, folders.IMAGES)
+    if len(given) != len(marks) or not marks:
+        raise ValueError(
+            f"There are {len(given)} images and {len(marks)} sets of labels. Give one for each image."
+        )
+    return list(zip(given, marks)), []
 
 
 def _several(value: Any, suffixes: Sequence[str]) -> list[Any]:
@@ -133,14 +165,20 @@ def _paired_records(images: Any, records: list[Record]) -> tuple[list[tuple[Any,
     pictures = _several(images, folders.IMAGES)
     if not all(isinstance(picture, str | PathLike) for picture in pictures):
         return paired(pictures, records)
-    found = folders.partners([Path(record.image or "-") for record in records], [Path(p).absolute() for p in pictures])
+    found = folders.partners(
+        [Path(record.image or "-") for record in records], [Path(p).absolute() for p in pictures]
+    )
     if not any(found):
-        raise ValueError("No IMAGE= line of the TPS file names one of the images. Check the folder.")
+        raise ValueError(
+            "No IMAGE= line of the TPS file names one of the images. Check the folder."
+        )
     lone = [record.image or "a specimen" for record, path in zip(records, found) if not path]
     return [pair for pair in zip(found, records) if pair[0]], lone
 
 
-def gather(pairs: Sequence[tuple[Any, Any]], layout: Layout, skipped: list[str]) -> Solver[Gathered]:
+def gather(
+    pairs: Sequence[tuple[Any, Any]], layout: Layout, skipped: list[str]
+) -> Solver[Gathered]:
     examples: list[Example] = []
     names: dict[int, str] = {}
     for number, (image, labels) in enumerate(pairs):
@@ -157,13 +195,20 @@ def _name(image: Any, labels: Any, number: int) -> str:
         if isinstance(value, str | PathLike):
             return Path(value).name
         if isinstance(value, Raster | Drawing):
-            return value.name
+            return title_of(value.name)
+
     return f"example {number + 1}"
 
 
-def _examples(name: str, image: Any, labels: Any, layout: Layout, names: dict[int, str]) -> Iterator[Example]:
+def _examples(
+    name: str, image: Any, labels: Any, layout: Layout, names: dict[int, str]
+) -> Iterator[Example]:
     raster = None if image is None else as_raster(image, name)
-    marks = labels if isinstance(labels, Record | Result) else marks_of(labels, raster and tuple(raster.data.shape))
+    marks = (
+        labels
+        if isinstance(labels, Record | Result)
+        else marks_of(labels, tuple(raster.data.shape) if raster else None)
+    )
     if raster is None:
         if isinstance(marks, Record | Result):
             raise ValueError("Landmarks need their images. Give those too.")
@@ -185,11 +230,17 @@ def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:
     shape = source.frames[0].shape
     if isinstance(marks, Record):
         return [Object.of_points(marks.pixels(shape), shape)]
-    if isinstance(marks, Drawing) and marks.outlines and all(o.kind != "polygon" for o in marks.outlines):
+    if (
+        isinstance(marks, Drawing)
+        and marks.outlines
+        and all(o.kind != "polygon" for o in marks.outlines)
+    ):
         return landmarks_on(source, marks)
     objects = objects_on(source, marks)
     own = dict(marks.names) if isinstance(marks, Raster) else {}
-    if isinstance(marks, Drawing) and all(o.name and not o.name[0].isdigit() for o in marks.outlines):
+    if isinstance(marks, Drawing) and all(
+        o.name and not o.name[0].isdigit() for o in marks.outlines
+    ):
         own = {k: outline.name for k, outline in enumerate(marks.outlines, 1)}
     if not own or max(Counter(own.values()).values()) > 1:
         return objects
@@ -198,7 +249,9 @@ def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:
         if name not in values:
             values[name] = value if value not in names else max(*names, *own) + 1
             names[values[name]] = name
-    return [replace(item, label=values.get(own.get(item.label, ""), item.label)) for item in objects]
+    return [
+        replace(item, label=values.get(own.get(item.label, ""), item.label)) for item in objects
+    ]
 
 
 def _alike(examples: list[Example]) -> list[Example]:
@@ -216,7 +269,15 @@ def _alike(examples: list[Example]) -> list[Example]:
     pixel = known[len(known) // 2] if known else None
     alike = []
     for example, size in zip(examples, sizes):
-        picture: Picture = replace(example.picture, pixel=size or pixel, unit=unit).measured_in(pixel)
+        picture: Picture = replace(example.picture, pixel=size or pixel, unit=unit).measured_in(
+            pixel
+        )
         turn = Turn.facing(picture, first.direction)
-        alike.append(replace(example, picture=turn.picture(picture), objects=tuple(map(turn.object, example.objects))))
+        alike.append(
+            replace(
+                example,
+                picture=turn.picture(picture),
+                objects=tuple(map(turn.object, example.objects)),
+            )
+        )
     return alike

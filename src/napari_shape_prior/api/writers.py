@@ -19,8 +19,11 @@ from .measuring import save
 def _snapshot(data: Any, attributes: dict[str, Any], kind: str) -> Any:
     from napari.layers import Layer
 
-    wanted = "name scale translate rotate shear affine units axis_labels metadata rgb multiscale shape_type features"
-    return opened(Layer.create(data, {k: attributes[k] for k in wanted.split() if k in attributes}, kind))
+    wanted = "name scale translate rotate shear affine units axis_labels metadata multiscale "
+    wanted += {"image": "rgb", "shapes": "shape_type features"}.get(kind, "")
+    return opened(
+        Layer.create(data, {k: attributes[k] for k in wanted.split() if k in attributes}, kind)
+    )
 
 
 def write_pixels(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
@@ -49,13 +52,17 @@ def _write_objects(path: str, marks: Any) -> list[str]:
 def write_landmarks(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     """Fitted landmarks as they lie now. TPS counts from the image's bottom, which a fit knows."""
     if RESULT not in attributes["metadata"]:
-        raise ValueError("Only the points of a fitted shape model can be saved as TPS. Save others as CSV.")
+        raise ValueError(
+            "Only the points of a fitted shape model can be saved as TPS. Save others as CSV."
+        )
     save(with_points(attributes["metadata"][RESULT], data), path)
     return [path]
 
 
 def write_model(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     if MODEL not in attributes["metadata"]:
-        raise ValueError(f"{attributes['name']!r} is no model. Select the layer that training added.")
+        raise ValueError(
+            f"{attributes['name']!r} is no model. Select the layer that training added."
+        )
     attributes["metadata"][MODEL].save(path)
     return [path]

@@ -66,7 +66,10 @@ def digest(path: Path | None) -> str:
     if path is None or not path.exists():
         return ""
     if path.is_dir():
-        entries = sorted((str(p.relative_to(path)), p.stat().st_size, p.stat().st_mtime_ns) for p in path.rglob("*"))
+        entries = sorted(
+            (str(p.relative_to(path)), p.stat().st_size, p.stat().st_mtime_ns)
+            for p in path.rglob("*")
+        )
         return hashlib.sha256(repr(entries).encode()).hexdigest()
     with path.open("rb") as file:
         own = hashlib.file_digest(file, "sha256").hexdigest()

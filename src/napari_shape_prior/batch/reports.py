@@ -18,14 +18,18 @@ def worst_cases(comparison: Comparison, size: float = 2.6) -> "Figure":
     """A row for each method, with the examples in green and its results in magenta."""
     figure, grid = sheet(len(comparison.trials), _WORST, size)
     for trial, row in zip(comparison.trials, grid):
-        cases = sorted(trial.cases, key=lambda case: -case.score if comparison.landmarks else case.score)
+        cases = sorted(
+            trial.cases, key=lambda case: -case.score if comparison.landmarks else case.score
+        )
         for axes in row:
             axes.set_axis_off()
         for axes, case in zip(row, cases):
             picture = case.example.picture
             box = grown(case.truth.box, 0.3 * max(case.truth.mask.shape) + 8, picture.shape)
             outlined = [(case.truth, "lime")] + ([(case.found, "magenta")] if case.found else [])
-            draw_objects(axes, picture, box, outlined, f"{trial.name}\n{case.example.name}: {case.score:.2f}")
+            draw_objects(
+                axes, picture, box, outlined, f"{trial.name}\n{case.example.name}: {case.score:.2f}"
+            )
     return figure
 
 

@@ -25,7 +25,9 @@ def _rois(folder: Path, image: Path) -> Path:
     return folder / "outlines" / f"{stem_of(image)}_RoiSet.zip"
 
 
-def exported(folder: Path, image: Path, result: Result, model: Model | None) -> list[dict[str, Any]]:
+def exported(
+    folder: Path, image: Path, result: Result, model: Model | None
+) -> list[dict[str, Any]]:
     """Write the whole masks as outlines, and return the measurements."""
     save(result, _rois(folder, image))
     save(result, folder / "outlines" / f"{stem_of(image)}.geojson")
@@ -40,19 +42,29 @@ def exported(folder: Path, image: Path, result: Result, model: Model | None) -> 
 
 def labels_of(folder: Path, record: Record) -> Raster:
     """The label file of a record as it is now, with the whole masks that were exported for it."""
-    labels, rois = read_image(folder / record.result, as_labels=True), _rois(folder, Path(record.image))
+    labels, rois = (
+        read_image(folder / record.result, as_labels=True),
+        _rois(folder, Path(record.image)),
+    )
     if not rois.exists():
         return labels
     source, outlines = source_of(grid_for(labels), Layout()), read_outlines(rois)
     planes: dict[tuple[int, int | None], list[Object]] = {}
     for outline, item in zip(outlines, objects_on(source, Drawing(outlines))):
         if (label := outline.name.split("-")[0]).isdecimal():
-            planes.setdefault((int(label), item.frame), []).append(replace(item, label=int(label), curve=None))
+            planes.setdefault((int(label), item.frame), []).append(
+                replace(item, label=int(label), curve=None)
+            )
     frames = len(source.frames) if source.timed else None
-    return replace(labels, result=Result(source.frames[0].shape, tuple(map(united, planes.values())), frames=frames))
+    return replace(
+        labels,
+        result=Result(source.frames[0].shape, tuple(map(united, planes.values())), frames=frames),
+    )
 
 
-def keep(folder: Path, record: Record, result: Result, accepted: set[int], model: Model | None) -> Record:
+def keep(
+    folder: Path, record: Record, result: Result, accepted: set[int], model: Model | None
+) -> Record:
     """Save a reviewed result. Later runs leave it as it is."""
     image, output = Path(record.image), folder / record.result
     if not np.array_equal(read_image(output, as_labels=True).data, result.labels):

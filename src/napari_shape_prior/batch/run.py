@@ -15,7 +15,7 @@ import psutil
 
 from ..compute.solving import Solver, State
 from ..files import folders
-from ..files.safety import write_text
+from ..files.safety import sweep, write_text
 from ..files.tables import write_table
 from .job import Job, Outcome, perform
 from .records import digest, records_in
@@ -41,9 +41,12 @@ def batching(
         model = folder / "records" / "model.shapeprior"
     jobs, outcomes = plan(images, folder, model, starts, settings, pins)
     count = len(jobs) + len(outcomes)
+    sweep(folder)
     try:
         with closing(run(jobs, workers, scheduler)) as running:
             for outcome in running:
+                if outcome and outcome.status == "unusable":
+                    raise ValueError(outcome.notes[0])
                 outcomes += [outcome] if outcome else []
                 yield State(f"{len(outcomes)} of {count} images", len(outcomes) / count)
     finally:
@@ -52,27 +55,52 @@ def batching(
 
 
 def plan(
-    images: Path, folder: Path, model: Path | None, starts: Path | None, settings: dict[str, Any], pins: Path | None = None
+    images: Path,
+    folder: Path,
+    model: Path | None,
+    starts: Path | None,
+    settings: dict[str, Any],
+    pins: Path | None = None,
 ) -> tuple[list[Job], list[Outcome]]:
     """A job for each image, and a failure for each that has no starts."""
     paths = folders.listed(images, folders.IMAGES)
     homes = [place for place in (images, starts) if place and place.is_dir()]
     if folder.resolve() in [home.resolve() for home in homes]:
-        raise ValueError(f"The results would be mixed with the input in {folder}. Choose another folder.")
+        raise ValueError(
+            f"The results would be mixed with the input in {folder}. Choose another folder."
+        )
     if starts is None and model is None:
         raise ValueError("Without a model there must be starts. Give --model, --starts or both.")
     if starts is not None and starts.resolve() == images.resolve():
         paths = [path for path in paths if not folders.has_role(path)] or paths
     stem, count = Counter(folders.stem_of(path).casefold() for path in paths).most_common(1)[0]
     if count > 1:
-        raise ValueError(f"Several images are named {stem}, so their results would collide. Rename one.")
+        raise ValueError(
+            f"Several images are named {stem}, so their results would collide. Rename one."
+        )
     version, settings = digest(model), json.loads(json.dumps(settings))
     jobs, lone = [], []
     for path, start, pinned in zip(paths, _partners(paths, starts), _partners(paths, pins)):
         if starts is not None and start is None:
-            lone.append(Outcome(path.name, "failed", (f"No file in {starts} has its name, so it has no starts.",)))
+            lone.append(
+                Outcome(
+                    path.name,
+                    "failed",
+                    (f"No file in {starts} has its name, so it has no starts.",),
+                )
+            )
         else:
-            jobs.append(Job(path.absolute(), start, pinned, folder.absolute(), model and model.absolute(), version, settings))
+            jobs.append(
+                Job(
+                    path.absolute(),
+                    start,
+                    pinned,
+                    folder.absolute(),
+                    model and model.absolute(),
+                    version,
+                    settings,
+                )
+            )
     return jobs, lone
 
 
@@ -99,7 +127,12 @@ def _executor(workers: int, scheduler: str | None) -> Iterator[tuple[Executor, i
     """Where jobs run, and how many to hand over at a time."""
     if scheduler is None:
         # Unlike those of multiprocessing, loky's workers do not run the user's script again.
-        pool = loky.ProcessPoolExecutor(workers, initializer=_leave_with, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"})
+        pool = loky.ProcessPoolExecutor(
+            workers,
+            initializer=_leave_with,
+            initargs=(os.getpid(),),
+            env={"OPENBLAS_NUM_THREADS": "1"},
+        )
         try:
             yield pool, 2 * workers
         except BaseException:
@@ -112,12 +145,16 @@ def _executor(workers: int, scheduler: str | None) -> Iterator[tuple[Executor, i
     try:
         client = Client(scheduler, timeout="10s", set_as_default=False)
     except OSError as error:
-        raise ValueError(f"No Dask scheduler answers at {scheduler}. Start one with: dask scheduler") from error
+        raise ValueError(
+            f"No Dask scheduler answers at {scheduler}. Start one with: dask scheduler"
+        ) from error
     with client:
         yield client.get_executor(pure=False), 4096
 
 
-def run(jobs: Sequence[Job], workers: int = 0, scheduler: str | None = None) -> Generator[Outcome | None, None, None]:
+def run(
+    jobs: Sequence[Job], workers: int = 0, scheduler: str | None = None
+) -> Generator[Outcome | None, None, None]:
     """Yield each outcome as it comes, and None now and then while waiting, so that one can stop."""
     workers = min(workers or loky.cpu_count(), len(jobs))
     if workers <= 1 and scheduler is None:
@@ -132,23 +169,39 @@ def run(jobs: Sequence[Job], workers: int = 0, scheduler: str | None = None) -> 
             yield None
             for future in wait(running, 0.2, FIRST_COMPLETED).done:
                 job, error = running.pop(future), future.exception()
-                yield Outcome(job.image.name, "failed", (f"Its worker died: {error}",)) if error else future.result()
+                yield (
+                    Outcome(job.image.name, "failed", (f"Its worker died: {error}",))
+                    if error
+                    else future.result()
+                )
 
 
 def gather(folder: Path) -> None:
     """Write the tables of all results in a folder, reading one record at a time."""
-    
+
     def rows() -> Iterator[dict[str, Any]]:
         for record in records_in(folder):
             yield from ({"image": Path(record.image).name} | row for row in record.rows)
 
     if any(records_in(folder)):
-        write_table(folder / "measurements.csv", list(dict.fromkeys(name for row in rows() for name in row)) or ["image", "label"], rows())
+        write_table(
+            folder / "measurements.csv",
+            list(dict.fromkeys(name for row in rows() for name in row)) or ["image", "label"],
+            rows(),
+        )
     if landmarks := "".join(record.landmarks for record in records_in(folder)):
         write_text(folder / "landmarks.tps", landmarks)
 
 
 def summary(outcomes: Sequence[Outcome]) -> str:
     counts = Counter(outcome.status for outcome in outcomes)
-    words = {"done": "segmented", "unchanged": "up to date", "corrected": "kept as corrected by hand", "failed": "failed"}
-    return ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status]) + "."
+    words = {
+        "done": "segmented",
+        "unchanged": "up to date",
+        "corrected": "kept as corrected by hand",
+        "failed": "failed",
+    }
+    return (
+        ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
+        + "."
+    )

@@ -74,12 +74,14 @@ def names_structures(examples: Sequence[Example]) -> bool:
         return bool(np.median(parts) == 1 or (max(parts) == 2 and np.mean(parts) > 1.8))
     traits = np.concatenate([_traits(example) for example in filled])
     values = np.array([item.label for example in filled for item in example.objects])
-    within = sum(traits[values == v].var(0) * n for v, n in counts.items())
+    within = np.sum([traits[values == v].var(0) * n for v, n in counts.items()], 0)
     within = within / (len(values) - len(counts)) + 1e-4
     total = traits.var(0, ddof=1) + 1e-4
     keeps_place = within[2:].sum() < 0.2 * total[2:].sum()
     differs = (within[:2] < 0.5 * total[:2]).any()
-    return bool((within[:2] < 0.15 * total[:2]).any() or (keeps_place and (differs or len(counts) < 3)))
+    return bool(
+        (within[:2] < 0.15 * total[:2]).any() or (keeps_place and (differs or len(counts) < 3))
+    )
 
 
 def _traits(example: Example) -> Array:

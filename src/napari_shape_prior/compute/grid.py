@@ -49,7 +49,9 @@ def meeting(low: Array, high: Array) -> Array:
     """The pairs (k, 2) of boxes that intersect, given their corners (n, ndim). The lower is first."""
     if len(low) < 2:
         return np.empty((0, 2), int)
-    pairs = KDTree((low + high) / 2).query_pairs((high - low).max(), p=np.inf, output_type="ndarray")
+    pairs = KDTree((low + high) / 2).query_pairs(
+        (high - low).max(), p=np.inf, output_type="ndarray"
+    )
     a, b = pairs.T
     pairs = pairs[((low[a] < high[b]) & (low[b] < high[a])).all(1)]
     return pairs[np.lexsort(pairs.T[::-1])]
@@ -57,7 +59,9 @@ def meeting(low: Array, high: Array) -> Array:
 
 def groups_of(count: int, pairs: Array) -> list[Array]:
     """The indices below ``count``, grouped so that each pair is in one group."""
-    links = csr_array((np.ones(len(pairs)), tuple(np.reshape(pairs, (-1, 2)).astype(int).T)), (count, count))
+    links = csr_array(
+        (np.ones(len(pairs)), tuple(np.reshape(pairs, (-1, 2)).astype(int).T)), (count, count)
+    )
     groups, group = connected_components(links, directed=False)
     return [np.flatnonzero(group == k) for k in range(groups)]
 

@@ -1,6 +1,7 @@
 """Measure objects from their whole masks, in the image's own unit of length."""
 
 import heapq
+from collections.abc import Sequence
 
 import numpy as np
 from skimage.measure import marching_cubes, mesh_surface_area
@@ -42,17 +43,24 @@ def midline(shape: Shape) -> Array:
     ndim, strides = shape.phi.ndim, np.array(depth.strides) // depth.itemsize
     moves = np.indices((3,) * ndim).reshape(ndim, -1).T - 1
     moves = moves[moves.any(1)]
-    offsets, lengths = as_triples(moves).astype(np.int64) @ strides, np.linalg.norm(moves * shape.grid.step, axis=1)
+    offsets, lengths = (
+        as_triples(moves).astype(np.int64) @ strides,
+        np.linalg.norm(moves * shape.grid.step, axis=1),
+    )
     inside, before = depth.ravel() > 0, np.empty(depth.size, np.int64)
     ends = [int(depth.argmax())]
     for _ in range(2):
         ends.append(_spread(inside.astype(np.float64), ends[-1], offsets, lengths, before))
-    _spread(inside / (depth.ravel() + np.float64(0.1 * shape.depth)), ends[1], offsets, lengths, before)
+    _spread(
+        inside / (depth.ravel() + np.float64(0.1 * shape.depth)), ends[1], offsets, lengths, before
+    )
     path = [ends[2]]
     while path[-1] != ends[1]:
         path.append(before[path[-1]])
     points = shape.grid.positions(np.transpose(np.unravel_index(path, depth.shape))[:, -ndim:] - 1)
-    few = points[np.linspace(0, len(path) - 1, len(path) // 5 + 2).round().astype(int)]  # no pixel stairs
+    few = points[
+        np.linspace(0, len(path) - 1, len(path) // 5 + 2).round().astype(int)
+    ]  # no pixel stairs
     for end, inner in ((0, 1), (-1, -2)):  # the ends are cells; go on to the boundary
         onward = few[end] - few[inner]
         few[end] -= shape.at(few[end][None]) * onward / (np.linalg.norm(onward) or 1)
@@ -77,7 +85,7 @@ def _spread(cost: Array, source: int, offsets: Array, lengths: Array, before: Ar
     return last
 
 
-def doubts(fit: Array, atypicality: Array) -> Array:
+def doubts(fit: Sequence[float] | Array, atypicality: Sequence[float] | Array) -> Array:
     """How much each object deserves a look: how far it stands out from the rest in either score."""
     total = np.zeros(len(fit))
     for badness, least in ((-np.asarray(fit, float), 0.02), (np.asarray(atypicality, float), 0.15)):

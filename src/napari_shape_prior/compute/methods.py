@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from .options import (
     AsmOptions,
@@ -39,9 +40,24 @@ class Method:
 METHODS = {
     method.name: method
     for method in (
-        Method("manifold", "A shape manifold, for the level set and the snake.", ManifoldOptions, CONTOURS),
-        Method("asm", "An active shape model, from masks or landmarks.", AsmTrainingOptions, {"asm": AsmOptions}),
-        Method("atlas", "Labelled scans, for multi-atlas fusion.", AtlasTrainingOptions, {"atlas": AtlasOptions}),
+        Method(
+            "manifold",
+            "A shape manifold, for the level set and the snake.",
+            ManifoldOptions,
+            CONTOURS,
+        ),
+        Method(
+            "asm",
+            "An active shape model, from masks or landmarks.",
+            AsmTrainingOptions,
+            {"asm": AsmOptions},
+        ),
+        Method(
+            "atlas",
+            "Labelled scans, for multi-atlas fusion.",
+            AtlasTrainingOptions,
+            {"atlas": AtlasOptions},
+        ),
     )
 }
 
@@ -50,3 +66,14 @@ def method_named(name: str) -> Method:
     if name not in METHODS:
         raise ValueError(f"There is no method {name!r}. Choose one of: {', '.join(METHODS)}.")
     return METHODS[name]
+
+
+def segment_with(
+    method: Method | None, body: Any, picture: Any, starts: Any, options: Any, pins: Any
+) -> Any:
+    """The solver of a method for one picture, or with None that of contours without a model."""
+    if method is None:
+        return import_module(f"{__package__}.contours.solve").segment(
+            picture, starts, options, pins
+        )
+    return method.code.segment(picture, body, starts, options, pins)

@@ -42,7 +42,9 @@ def _check(declared: Field[Any], value: Any) -> None:
     if within:
         # Options that may vary along a curve take a sequence.
         values = list(value) if declared.type is not int and hasattr(value, "__len__") else [value]
-        if not values or not all(isinstance(v, Real) and within[0] <= v <= within[1] for v in values):
+        if not values or not all(
+            isinstance(v, Real) and within[0] <= v <= within[1] for v in values
+        ):
             raise ValueError(
                 f"{declared.name} is {value!r}; give a number from {within[0]} to {within[1]}."
             )
@@ -196,7 +198,9 @@ class FusionOptions(Options):
         choices=("majority", "global", "weighted", "staple", "patch", "joint"),
         basic=True,
     )
-    patch_radius: int = option(2, "Patch radius", "Of the patches that are compared, in pixels.", within=(1, 8))
+    patch_radius: int = option(
+        2, "Patch radius", "Of the patches that are compared, in pixels.", within=(1, 8)
+    )
     search_radius: int = option(
         2, "Search radius", "How far to look for a better matching patch, in pixels.", within=(0, 8)
     )
@@ -205,10 +209,17 @@ class FusionOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class AtlasOptions(FusionOptions):
     atlases: int = option(
-        20, "Atlases used", "How many of the most similar atlases vote.", within=(1, 500), basic=True
+        20,
+        "Atlases used",
+        "How many of the most similar atlases vote.",
+        within=(1, 500),
+        basic=True,
     )
     registration: str = option(
-        "deformable", "Registration", "Affine is quicker, and less exact.", choices=("deformable", "affine")
+        "deformable",
+        "Registration",
+        "Affine is quicker, and less exact.",
+        choices=("deformable", "affine"),
     )
     correct: bool = option(True, "Correct", "Apply the correction that training learned.")
 

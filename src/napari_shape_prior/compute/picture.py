@@ -103,8 +103,13 @@ class Picture:
     def surveyed(self) -> "Picture":
         """The picture with one set of levels for all its parts, from patches spread over it."""
         count, side = (8, 384) if self.ndim == 2 else (4, 48)
-        firsts = [np.linspace(0, max(n - side, 0), min(count, -(-n // side))).astype(int) for n in self.shape]
-        boxes = (box_between(np.array(low), np.add(low, side), self.shape) for low in product(*firsts))
+        firsts = [
+            np.linspace(0, max(n - side, 0), min(count, -(-n // side))).astype(int)
+            for n in self.shape
+        ]
+        boxes = (
+            box_between(np.array(low), np.add(low, side), self.shape) for low in product(*firsts)
+        )
         levels = _levels([self.read(box)[0] for box in boxes])
         span = levels[:, 2] - levels[:, 1]  # the patches may have missed the extremes
         levels[:, 0], levels[:, 3] = levels[:, 0] - span, levels[:, 3] + span
@@ -116,7 +121,9 @@ def _levels(patches: list[Array]) -> Array:
     for parts in zip(*patches):
         floors, ceilings = zip(*map(solid_range, parts))
         floor, ceiling = min(floors), max(ceilings)
-        few = np.concatenate([part.ravel()[:: part.size * len(parts) // 50_000 | 1] for part in parts])
+        few = np.concatenate(
+            [part.ravel()[:: part.size * len(parts) // 50_000 | 1] for part in parts]
+        )
         dark, bright = np.percentile(np.clip(few, floor, ceiling), [0.5, 99.7])
         dark = min(dark, bright - (bright - floor) / 3)
         levels.append((floor, dark, max(bright, dark + (ceiling - dark) / 3), ceiling))

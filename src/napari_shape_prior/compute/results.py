@@ -40,7 +40,7 @@ class Object:
         low, high = corners(box)
         mask = np.ones(high - low, bool)
         if np.linalg.matrix_rank(known - known[0]) == len(shape):
-            cells = np.indices(mask.shape, sparse=True)
+            cells: Any = np.indices(mask.shape, sparse=True)
             for *normal, offset in ConvexHull(known - low).equations:
                 mask &= sum(n * c for n, c in zip(normal, cells)) + offset < 0.71
         return cls(label, box, mask, points=points)

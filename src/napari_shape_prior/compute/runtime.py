@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 import numba
+import numpy as np
 from numpy.typing import NDArray
 
 T = TypeVar("T")
@@ -16,6 +17,11 @@ Array: TypeAlias = NDArray[Any]
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 _FAST = {"contract", "reassoc", "arcp", "nsz"}
+
+
+def floats(values: Any) -> Array:
+    """Anything as an array of float32, the type in which images and kernels work."""
+    return np.asarray(values, np.float32)
 
 
 def kernel(function: Function) -> Function:
@@ -29,7 +35,8 @@ def kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile a small function into the kernels that call it."""
-    compiled: Any = numba.njit(fastmath=_FAST, error_model="numpy", forceinline=True, _nrt=False)
+    options: dict[str, Any] = {"forceinline": True, "_nrt": False}
+    compiled: Any = numba.njit(fastmath=_FAST, error_model="numpy", **options)
     return compiled(function)
 
 

@@ -23,7 +23,9 @@ def _libraries(loaded: tuple[bool, ...]) -> ThreadpoolController:
 
 def serial_blas() -> AbstractContextManager[Any]:
     """Keep BLAS on one thread: our matrices are small, and sums then repeat exactly."""
-    return _libraries(tuple(name in sys.modules for name in ("numpy", "scipy.linalg"))).limit(limits=1, user_api="blas")
+    return _libraries(tuple(name in sys.modules for name in ("numpy", "scipy.linalg"))).limit(
+        limits=1, user_api="blas"
+    )
 
 
 @dataclass(frozen=True)
@@ -74,3 +76,8 @@ def as_solver(stage: str, function: Callable[[], T]) -> Solver[T]:
     """A plain function as a solver of one step."""
     yield State(stage, 0)
     return function()
+
+
+def shown_as(solver: Solver[T], stage: str, fraction: float) -> Solver[T]:
+    """Run a solver as one step of a larger one, which can still be cancelled within that step."""
+    return relay(solver, lambda _: State(stage, fraction))

@@ -11,7 +11,7 @@ from .grid import Box, corners, grown
 from .picture import Picture
 from .results import Object, Result, overlapping, without_overlap
 from .runtime import Array
-from .solving import Solver, State, relay
+from .solving import Solver, shown_as
 from .starts import Start
 
 SIDE = {2: 1024, 3: 128}
@@ -51,23 +51,29 @@ def tiled(
     Near a seam both tiles keep an object, and the one that saw more around it prevails.
     """
     unit = 64 * picture.stride(step)  # tiles then share the cells of every pyramid level
-    side = np.maximum(np.round(SIDE[picture.ndim] * step / picture.spacing / unit), 1).astype(int) * unit
+    side = (
+        np.maximum(np.round(SIDE[picture.ndim] * step / picture.spacing / unit), 1).astype(int)
+        * unit
+    )
     halo, picture = np.ceil(margin / picture.spacing / unit).astype(int) * unit, picture.surveyed()
     places = np.array([np.round(start.position / picture.spacing) for start in starts or []])
-    tiles, found, problems = list(_tiles(picture.shape, side)), [], []
+    tiles = list(_tiles(picture.shape, side))
+    found: list[tuple[float, int, Object]] = []
+    problems: list[str] = []
     for number, tile in enumerate(tiles):
         outer = grown(tile, halo, picture.shape)
         low, high = corners(outer)
         begun = own = None
         if starts is not None:
-            near = np.flatnonzero(((places >= low) & (places < high)).all(1))
+            near = np.flatnonzero(((places >= low) & (places < high)).all(1)).tolist()
             own = {starts[k].label for k in near if _holds(tile, places[k])}
             begun = [replace(starts[k], item=starts[k].item.moved(-low)) for k in near]
             if not own:
                 continue
-        state = State(f"Tile {number + 1} of {len(tiles)}", number / len(tiles))
         steps = solve(replace(picture, data=_Crop(picture.data, outer)), begun)
-        result = yield from relay(steps, lambda _, state=state: state)
+        result = yield from shown_as(
+            steps, f"Tile {number + 1} of {len(tiles)}", number / len(tiles)
+        )
         problems += result.problems
         for item in (item.moved(low) for item in result.objects):
             middle, (first, last) = np.mean(corners(item.box), 0), corners(tile)
@@ -78,8 +84,14 @@ def tiled(
     if starts is None:
         objects = sorted(_once(objects), key=lambda item: tuple(np.mean(corners(item.box), 0)))
         objects = [replace(item, label=label) for label, item in enumerate(objects, 1)]
-    objects = [item for item in without_overlap(objects) if item.mask.any()] if exclusive else objects
-    return Result(picture.shape, tuple(sorted(objects, key=lambda item: item.label)), tuple(dict.fromkeys(problems)))
+    objects = (
+        [item for item in without_overlap(objects) if item.mask.any()] if exclusive else objects
+    )
+    return Result(
+        picture.shape,
+        tuple(sorted(objects, key=lambda item: item.label)),
+        tuple(dict.fromkeys(problems)),
+    )
 
 
 def _once(objects: list[Object]) -> list[Object]:

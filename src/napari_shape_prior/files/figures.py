@@ -22,15 +22,29 @@ if TYPE_CHECKING:  # Matplotlib is slow to import, so it waits until something i
     from matplotlib.figure import Figure
 
 
-def draw_objects(axes: Axes, picture: Picture, box: Box, outlined: Sequence[tuple[Object, str]], title: str) -> None:
+def draw_objects(
+    axes: Axes, picture: Picture, box: Box, outlined: Sequence[tuple[Object, str]], title: str
+) -> None:
     """A box of a picture, or its middle slice, with objects in given colours."""
     middle = tuple(slice(k, k + 1) for k in np.mean(corners(box), 0).astype(int)[:-2])
     box = (*middle, *box[-2:])
     image = normalised(picture, box)[0].mean(0)
-    axes.imshow(image.reshape(image.shape[-2:]), cmap="gray", vmin=0, vmax=1, aspect=picture.spacing[-2] / picture.spacing[-1])
+    axes.imshow(
+        image.reshape(image.shape[-2:]),
+        cmap="gray",
+        vmin=0,
+        vmax=1,
+        aspect=picture.spacing[-2] / picture.spacing[-1],
+    )
     for item, colour in outlined:
         if item.points is not None and item.curve is None and picture.ndim == 2:
-            axes.plot(*(item.points - corners(box)[0]).T[::-1], ".", color=colour, scalex=False, scaley=False)
+            axes.plot(
+                *(item.points - corners(box)[0]).T[::-1],
+                ".",
+                color=colour,
+                scalex=False,
+                scaley=False,
+            )
             continue
         for ring in rings_of(0.5 - item.within(box).reshape(image.shape[-2:])):
             axes.fill(*ring.T[::-1], fill=False, edgecolor=colour, linewidth=1.2)
@@ -51,7 +65,7 @@ def plane_of(coordinates: Array) -> Array:
     return np.pad(coordinates, ((0, 0), (0, 1)))[:, :2]
 
 
-def draw_embedding(axes: Axes, coordinates: Array, masks: Sequence[Array], size: float = 22) -> None:
+def draw_embedding(axes: Axes, coordinates: Array, masks: Array, size: float = 22) -> None:
     """Examples as dots, and some well spread ones as thumbnails of ``size`` points."""
     from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 
@@ -60,7 +74,11 @@ def draw_embedding(axes: Axes, coordinates: Array, masks: Sequence[Array], size:
     for k in np.unique(spread(plane / (np.ptp(plane, axis=0) + 1e-12), 24)):
         shown = flattened(masks[k])
         colours = np.dstack([np.full((*shown.shape, 3), (0.2, 0.6, 0.95)), shown])
-        axes.add_artist(AnnotationBbox(OffsetImage(colours, zoom=size / max(shown.shape)), tuple(plane[k]), frameon=False))
+        axes.add_artist(
+            AnnotationBbox(
+                OffsetImage(colours, zoom=size / max(shown.shape)), tuple(plane[k]), frameon=False
+            )
+        )
     axes.margins(0.1)
     axes.set(xticks=[], yticks=[])
 
@@ -76,7 +94,9 @@ def draw_points(axes: Axes, mean: Array, points: Array, faces: Array) -> None:
             axes.plot(*shape.T, "o", color=colour, markersize=4)
     (left, top), (right, bottom) = mean[:, seen].min(0), mean[:, seen].max(0)
     margin = 0.25 * np.ptp(mean, axis=0).max()
-    axes.set(xlim=(left - margin, right + margin), ylim=(bottom + margin, top - margin), aspect="equal")
+    axes.set(
+        xlim=(left - margin, right + margin), ylim=(bottom + margin, top - margin), aspect="equal"
+    )
     axes.set_axis_off()
 
 

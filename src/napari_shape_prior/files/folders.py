@@ -10,7 +10,9 @@ ZARR = (".ome.zarr", ".zarr")
 IMAGES = (*MEDICAL, *TIFF, *ZARR, ".png", ".jpg", ".jpeg", ".bmp")
 OUTLINES = (".csv", ".roi", ".zip", ".geojson", ".json", ".pts")
 
-_ROLES = "masks?|labels?|seg|segmentation|gt|annotations?|starts?|roiset|rois?|points|shapes|img|image"
+_ROLES = (
+    "masks?|labels?|seg|segmentation|gt|annotations?|starts?|roiset|rois?|points|shapes|img|image"
+)
 _ROLE = re.compile(rf"^({_ROLES})[-_. ]+|[-_. ]+({_ROLES})$")
 
 
@@ -44,7 +46,9 @@ def listed(place: Path, suffixes: Collection[str]) -> list[Path]:
 def has_role(path: Path) -> bool:
     """Whether a name says that the file holds labels or starts, as ``a01_mask.png`` does."""
     role = _ROLE.search(stem_of(path).casefold())
-    return suffix_of(path) == ".seg.nrrd" or bool(role and (role[1] or role[2]) not in ("img", "image"))
+    return suffix_of(path) == ".seg.nrrd" or bool(
+        role and (role[1] or role[2]) not in ("img", "image")
+    )
 
 
 def partners(images: Sequence[Path], others: Sequence[Path]) -> list[Path | None]:

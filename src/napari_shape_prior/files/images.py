@@ -51,7 +51,9 @@ def write_image(path: Path, data: Array, like: Raster) -> None:
         elif suffix == ".png":
             microscopy.write_picture(temporary, data)
         else:
-            raise ValueError(f"Cannot write {path.name}. Use .tif, .png, .nii.gz, .nrrd, .mha or .zarr.")
+            raise ValueError(
+                f"Cannot write {path.name}. Use .tif, .png, .nii.gz, .nrrd, .mha or .zarr."
+            )
 
 
 def geometry_of(path: Path) -> Raster | None:

@@ -70,7 +70,9 @@ def read_tps(path: Path) -> list[Record]:
     """Read every specimen. Curves and outlines in the file are passed over."""
     records: list[Record] = []
     with reading(path):
-        lines = iter((n, t) for n, t in enumerate(text_of(path).splitlines(), 1) if t.strip(" \t,;"))
+        lines = iter(
+            (n, t) for n, t in enumerate(text_of(path).splitlines(), 1) if t.strip(" \t,;")
+        )
         in_curve = False
         for line, text in lines:
             found = _KEY.match(text)
@@ -79,7 +81,9 @@ def read_tps(path: Path) -> list[Record]:
                 count, size = int(number_in(value, line)), 2 + (key == "LM3")
                 rows = [_point(t, n, size) for _, (n, t) in zip(range(count), lines)]
                 if len(rows) != count:
-                    raise ValueError(f"line {line} announces {count} landmarks, and {len(rows)} follow.")
+                    raise ValueError(
+                        f"line {line} announces {count} landmarks, and {len(rows)} follow."
+                    )
                 points = np.reshape(rows, (count, size))
                 points[(points == -1).all(1) | np.isnan(points).any(1)] = np.nan  # tpsDig's mark
                 records.append(Record(points))
@@ -99,7 +103,9 @@ def tps_text(records: Sequence[Record]) -> str:
     lines = []
     for record in records:
         lines.append(f"{'LM3' if record.points.shape[1] == 3 else 'LM'}={len(record.points)}")
-        lines += [" ".join(f"{c:.5f}" for c in point) for point in np.nan_to_num(record.points, nan=-1)]
+        lines += [
+            " ".join(f"{c:.5f}" for c in point) for point in np.nan_to_num(record.points, nan=-1)
+        ]
         lines += [f"{key}={' '.join(value.splitlines())}" for key, value in record.notes.items()]
     return "".join(line + "\r\n" for line in lines)
 

@@ -39,7 +39,9 @@ def read_nifti(path: Path) -> Raster:
         is_axial = np.allclose(affine[2, :2], 0, atol=1e-4)
         affine = flat if is_axial else np.diag([*np.linalg.norm(affine[:3, :2], axis=0), 1])
     unit = _UNITS[image.header.get_xyzt_units()[0]]
-    return Raster(data.T, axes[::-1], _in_array_order(affine, "T" in axes), unit, True, image.header)
+    return Raster(
+        data.T, axes[::-1], _in_array_order(affine, "T" in axes), unit, True, image.header
+    )
 
 
 def write_nifti(path: Path, data: Array, like: Raster) -> None:
@@ -94,7 +96,11 @@ def read_itk(path: Path) -> Raster:
 
 def _segments(layers: Array, header: dict[str, str]) -> tuple[Array, str, dict[int, str]]:
     """3D Slicer's segments: a label image, or one mask for each if they are in several layers."""
-    keys = [key.removesuffix("ID") for key in header if key.startswith("Segment") and key.endswith("_ID")]
+    keys = [
+        key.removesuffix("ID")
+        for key in header
+        if key.startswith("Segment") and key.endswith("_ID")
+    ]
     keys.sort(key=lambda key: int(key[7:-1]))
     values = [int(header.get(key + "LabelValue", 1)) for key in keys]
     names = [header.get(key + "Name", "") for key in keys]

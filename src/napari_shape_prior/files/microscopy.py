@@ -33,7 +33,11 @@ def read_tiff(path: Path, pixels: bool = True) -> Raster:
         else:
             check_size(series.shape, series.dtype.itemsize)
             data = series.asarray()
-            if len(file.series) > 1 and series.kind != "ome" and all(s.shape == series.shape for s in file.series):
+            if (
+                len(file.series) > 1
+                and series.kind != "ome"
+                and all(s.shape == series.shape for s in file.series)
+            ):
                 return Raster(np.array([s.asarray() for s in file.series]))
         axes = series.axes.replace("S", "C")
         if not set(axes) <= set("TCZYX") or axes.count("C") > 1:
@@ -41,7 +45,9 @@ def read_tiff(path: Path, pixels: bool = True) -> Raster:
         sizes, unit = _calibration(file)
     if not sizes:
         # Without calibration, a stack may be anything, whatever its writer called it by default.
-        return Raster(data, "" if axes == "CYX" and series.kind != "ome" and not file.is_imagej else axes)
+        return Raster(
+            data, "" if axes == "CYX" and series.kind != "ome" and not file.is_imagej else axes
+        )
     return Raster(data, axes, _scaling(axes or "ZYX"[-data.ndim :], sizes), unit)
 
 
@@ -68,17 +74,27 @@ def _calibration(file: tifffile.TiffFile) -> tuple[dict[str, float], str]:
 def write_tiff(path: Path, data: Array, like: Raster) -> None:
     """Write ImageJ's calibration where ImageJ has the data type, and OME's otherwise."""
     axes = like.axes.replace("C", "")
-    options: dict[str, Any] = {"photometric": "minisblack", "compression": "zlib", "compressionargs": {"level": 1}}
+    options: dict[str, Any] = {
+        "photometric": "minisblack",
+        "compression": "zlib",
+        "compressionargs": {"level": 1},
+    }
     metadata: dict[str, Any] = {"axes": axes} if len(axes) == data.ndim else {}
     if like.affine is not None and metadata:
         lengths = np.linalg.norm(like.affine[:-1, :-1], axis=0)
         sizes = {a: float(n) for a, n in zip(axes[::-1], lengths[::-1]) if a != "T"}
-        if data.dtype.name in ("uint8", "uint16", "float32") and not path.name.lower().endswith((".ome.tif", ".ome.tiff")):
+        if data.dtype.name in ("uint8", "uint16", "float32") and not path.name.lower().endswith(
+            (".ome.tif", ".ome.tiff")
+        ):
             options |= {"imagej": True, "resolution": (1 / sizes["X"], 1 / sizes["Y"])}
-            metadata |= {"unit": like.unit or "pixel"} | ({"spacing": sizes["Z"]} if "Z" in sizes else {})
+            metadata |= {"unit": like.unit or "pixel"} | (
+                {"spacing": sizes["Z"]} if "Z" in sizes else {}
+            )
         else:
             options["ome"] = True
-            metadata |= {f"PhysicalSize{a}": converted(n, like.unit, "um") for a, n in sizes.items()}
+            unit = {"um": "µm", "angstrom": "Å", "": "pixel"}.get(like.unit, like.unit)
+            for axis, size in sizes.items():
+                metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": unit}
     tifffile.imwrite(path, data, metadata=metadata, **options)
 
 
@@ -96,7 +112,9 @@ def read_zarr(path: Path) -> Raster:
     kept = [k for k, (a, n) in enumerate(zip(image.dims, image.data.shape)) if n > 1 or a in "yx"]
     data = image.data[tuple(slice(None) if k in kept else 0 for k in range(image.data.ndim))]
     axes = "".join(image.dims[k] for k in kept).upper()
-    units = {a.upper(): unit_named(u or "") for a, u in (image.axes_units or {}).items() if a in "zyx"}
+    units = {
+        a.upper(): unit_named(u or "") for a, u in (image.axes_units or {}).items() if a in "zyx"
+    }
     unit = units.get("X", "")
     sizes, origin = (
         {a.upper(): converted(n, units.get(a.upper(), ""), unit) for a, n in given.items()}
@@ -110,12 +128,20 @@ def write_zarr(path: Path, data: Array, like: Raster) -> None:
 
     dims: Any = list((like.axes.replace("C", "") or "TZYX")[-data.ndim :].lower())
     affine = np.eye(data.ndim + 1) if like.affine is None else like.affine
-    names = {"nm": "nanometer", "um": "micrometer", "mm": "millimeter", "cm": "centimeter", "m": "meter"}
+    names = {
+        "nm": "nanometer",
+        "um": "micrometer",
+        "mm": "millimeter",
+        "cm": "centimeter",
+        "m": "meter",
+    }
     units: Any = {a: names[like.unit] for a in dims if a != "t" and like.unit in names}
     scale = dict(zip(dims, np.linalg.norm(affine[:-1, :-1], axis=0).tolist()))
     origin = dict(zip(dims, affine[:-1, -1].tolist()))
     image = ngff_zarr.to_ngff_image(data, dims, scale, origin, axes_units=units or None)
-    ngff_zarr.to_ngff_zarr(str(path), ngff_zarr.to_multiscales(image, scale_factors=[], cache=False))
+    ngff_zarr.to_ngff_zarr(
+        str(path), ngff_zarr.to_multiscales(image, scale_factors=[], cache=False)
+    )
 
 
 def read_picture(path: Path, as_labels: bool) -> Raster:
@@ -125,7 +151,10 @@ def read_picture(path: Path, as_labels: bool) -> Raster:
     with Image.open(path) as picture:
         plain = picture.mode not in ("P", "CMYK", "YCbCr") or (as_labels and picture.mode == "P")
         data = np.asarray(picture if plain else picture.convert("RGB"))
-        return Raster(data[..., 0] if picture.mode == "LA" else data, "YX" if picture.mode == "LA" else "YXC"[: data.ndim])
+        return Raster(
+            data[..., 0] if picture.mode == "LA" else data,
+            "YX" if picture.mode == "LA" else "YXC"[: data.ndim],
+        )
 
 
 def write_picture(path: Path, data: Array) -> None:

@@ -59,14 +59,21 @@ class Model:
             archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(document, indent=1))
             for number, array in enumerate(arrays):
                 entry = zipfile.ZipInfo(f"{number}.npy")
-                entry.compress_type = zipfile.ZIP_STORED if array.dtype.kind == "f" else zipfile.ZIP_DEFLATED
+                entry.compress_type = (
+                    zipfile.ZIP_STORED if array.dtype.kind == "f" else zipfile.ZIP_DEFLATED
+                )
                 with archive.open(entry, "w", force_zip64=True) as file:
                     npy.write_array(file, np.ascontiguousarray(array), allow_pickle=False)
 
 
 def check_destination(path: Path) -> None:
     """A model replaces only a model, so that a slip of the hand costs no image."""
-    if path.exists() and path.suffix != SUFFIX and path.stat().st_size and not _begins_as_model(path):
+    if (
+        path.exists()
+        and path.suffix != SUFFIX
+        and path.stat().st_size
+        and not _begins_as_model(path)
+    ):
         raise ValueError(f"{path} exists and is not a model. Save under another name, *{SUFFIX}.")
 
 
@@ -85,7 +92,9 @@ def load(path: str | PathLike[str]) -> Model:
             with zipfile.ZipFile(path) as archive:
                 return _model_in(archive)
         except (zipfile.BadZipFile, EOFError, KeyError, TypeError, json.JSONDecodeError) as error:
-            raise ValueError("the model is truncated or damaged. Copy it again, or train anew.") from error
+            raise ValueError(
+                "the model is truncated or damaged. Copy it again, or train anew."
+            ) from error
 
 
 def _model_in(archive: zipfile.ZipFile) -> Model:
@@ -112,18 +121,24 @@ def _encoded(value: Any, arrays: list[Array]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decoded(kind: Any, value: Any, archive: zipfile.ZipFile, known: dict[str, Any] | None = None) -> Any:
+def _decoded(
+    kind: Any, value: Any, archive: zipfile.ZipFile, known: dict[str, Any] | None = None
+) -> Any:
     """Rebuild a value of a declared type. The file never names a type."""
     parts = get_args(kind)
     if type(None) in parts:
         return None if value is None else _decoded(parts[0], value, archive)
     if isinstance(kind, type) and not isinstance(kind, types.GenericAlias) and is_dataclass(kind):
         hints = get_type_hints(kind) | (known or {})
-        return kind(**{f.name: _decoded(hints[f.name], value[f.name], archive) for f in fields(kind)})
+        return kind(
+            **{f.name: _decoded(hints[f.name], value[f.name], archive) for f in fields(kind)}
+        )
     if get_origin(kind) is tuple:
         return tuple(_decoded(parts[0], part, archive) for part in value)
     if get_origin(kind) is dict:
-        return {parts[0](key): _decoded(parts[1], part, archive) for key, part in dict(value).items()}
+        return {
+            parts[0](key): _decoded(parts[1], part, archive) for key, part in dict(value).items()
+        }
     if kind in (int, float, bool, str):
         if not isinstance(value, (int, float) if kind is float else kind):
             raise TypeError(f"{kind.__name__} expected")

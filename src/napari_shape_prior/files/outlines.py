@@ -53,11 +53,17 @@ def _napari_csv(text: str) -> Iterator[Outline]:
     lines = text.splitlines()
     top = next((k for k, line in enumerate(lines) if "axis-1" in _plain(line)), None)
     if top is None:
-        raise ValueError("it has no columns axis-0 and axis-1. Save a Points or Shapes layer from napari.")
-    table = csv.reader(lines[top:], delimiter=max(",;\t|", key=lines[top].count), skipinitialspace=True)
+        raise ValueError(
+            "it has no columns axis-0 and axis-1. Save a Points or Shapes layer from napari."
+        )
+    table = csv.reader(
+        lines[top:], delimiter=max(",;\t|", key=lines[top].count), skipinitialspace=True
+    )
     header = [_plain(name) for name in next(table)]
     axes = [f"axis-{k}" for k in range(5) if f"axis-{k}" in header]
-    if axes != [f"axis-{k}" for k in range(len(axes))] or any(header.count(a) > 1 for a in axes):
+    if axes != [f"axis-{k}" for k in range(max(len(axes), 2))] or any(
+        header.count(a) > 1 for a in axes
+    ):
         raise ValueError("its axis columns are not axis-0, axis-1 and so on, once each.")
     rows = []
     for cells in table:
@@ -65,7 +71,9 @@ def _napari_csv(text: str) -> Iterator[Outline]:
             row = dict(zip(header, cells))
             line = top + table.line_num
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise ValueError(f"line {line} has more cells than the header. Use points for decimals.")
+                raise ValueError(
+                    f"line {line} has more cells than the header. Use points for decimals."
+                )
             vertex = [number_in(row.get(axis, ""), line) for axis in axes]
             rows.append((row.get("index", "").strip(), _plain(row.get("shape-type", "")), vertex))
     if "shape-type" not in header:
@@ -78,7 +86,14 @@ def _napari_csv(text: str) -> Iterator[Outline]:
 
 
 def _plain(name: str) -> str:
-    return name.strip().lower().replace("_", "-").replace("axis ", "axis-").replace("shape ", "shape-").replace(" ", "-")
+    return (
+        name.strip()
+        .lower()
+        .replace("_", "-")
+        .replace("axis ", "axis-")
+        .replace("shape ", "shape-")
+        .replace(" ", "-")
+    )
 
 
 def _from_corners(xy: Any, planes: Sequence[int] = ()) -> Array:
@@ -99,7 +114,9 @@ def _imagej(path: Path) -> Iterator[Outline]:
                 raise ValueError(f"it unpacks to more than {MOST_TEXT_BYTES >> 20} MB. Split it.")
             blobs = [archive.read(entry) for entry in entries]
     for roi in map(ImagejRoi.frombytes, blobs):
-        planes = [n - 1 for n in (roi.t_position, roi.z_position) if n] or [roi.position - 1] * bool(roi.position)
+        planes = [n - 1 for n in (roi.t_position, roi.z_position) if n] or [
+            roi.position - 1
+        ] * bool(roi.position)
         rings = [_from_corners(ring, planes) for ring in roi.coordinates(multi=True)]
         centres = rings[0] + ([0] * len(planes) + [0.5, 0.5])  # points and lines count from there
         if roi.roitype == ROI_TYPE.POINT:
@@ -107,7 +124,12 @@ def _imagej(path: Path) -> Iterator[Outline]:
         elif roi.roitype in (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE):
             yield Outline("path", centres, name=roi.name)
         elif roi.roitype == ROI_TYPE.OVAL:
-            box = [(roi.left, roi.top), (roi.right, roi.top), (roi.right, roi.bottom), (roi.left, roi.bottom)]
+            box = [
+                (roi.left, roi.top),
+                (roi.right, roi.top),
+                (roi.right, roi.bottom),
+                (roi.left, roi.bottom),
+            ]
             yield Outline.drawn("ellipse", _from_corners(box, planes))
         else:
             yield Outline("polygon", rings[0], tuple(rings[1:]), roi.name)
@@ -116,14 +138,18 @@ def _imagej(path: Path) -> Iterator[Outline]:
 def _geojson(document: Any) -> Iterator[Outline]:
     for feature in document if isinstance(document, list) else document.get("features", [document]):
         geometry = feature.get("geometry", feature) or {}
-        kind, plane = geometry.get("type"), geometry.get("plane", {})
+        kind, plane = geometry.get("type", ""), geometry.get("plane", {})
         if "coordinates" not in geometry:
-            raise ValueError(f"it holds a {kind or 'value'} with no coordinates. Export GeoJSON from QuPath.")
+            raise ValueError(
+                f"it holds a {kind or 'value'} with no coordinates. Export GeoJSON from QuPath."
+            )
         planes = [int(plane[axis]) for axis in "tz" if axis in plane]
         parts = geometry["coordinates"] if kind.startswith("Multi") else [geometry["coordinates"]]
         name = str(((feature.get("properties") or {}).get("classification") or {}).get("name", ""))
         if kind.endswith("Point"):
-            yield from (Outline("point", _from_corners([point], planes), name=name) for point in parts)
+            yield from (
+                Outline("point", _from_corners([point], planes), name=name) for point in parts
+            )
         elif kind.endswith("LineString"):
             yield from (Outline("path", _from_corners(line, planes), name=name) for line in parts)
         else:
@@ -134,16 +160,24 @@ def _geojson(document: Any) -> Iterator[Outline]:
 def _slices(item: Object) -> Iterator[tuple[int, list[Array]]]:
     """For each plane of an object, the rings around its pixels as x, y from pixel corners."""
     low = corners(item.box)[0]
-    for z, mask in enumerate(item.mask.reshape(-1, *item.mask.shape[-2:]), low[0] if len(low) > 2 else 0):
+    for z, mask in enumerate(
+        item.mask.reshape(-1, *item.mask.shape[-2:]), low[0] if len(low) > 2 else 0
+    ):
         if mask.any():
-            yield int(z), [(ring - 0.5 + low[-2:])[:, ::-1] for ring in rings_of(0.5 - np.pad(mask, 1))]
+            yield (
+                int(z),
+                [(ring - 0.5 + low[-2:])[:, ::-1] for ring in rings_of(0.5 - np.pad(mask, 1))],
+            )
 
 
 def write_rois(path: Path, objects: Sequence[Object]) -> None:
     """An ImageJ RoiSet with each object's whole mask, plane by plane, named by its label."""
     from roifile import ROI_TYPE, ImagejRoi
 
-    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
+    with (
+        replacing(path) as temporary,
+        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
         for item in objects:
             for z, rings in _slices(item):
                 roi = ImagejRoi.frompoints(np.concatenate(rings).astype(np.float32))
@@ -151,12 +185,26 @@ def write_rois(path: Path, objects: Sequence[Object]) -> None:
                 if len(rings) > 1:  # a composite: move to, line to, ..., close
                     steps = [[*np.c_[np.arange(len(r)) > 0, r].ravel(), 4] for r in rings]
                     path_of = np.concatenate(steps).astype(np.float32)
-                    box = {"left": roi.left, "top": roi.top, "right": roi.right, "bottom": roi.bottom}
-                    roi = ImagejRoi(roitype=ROI_TYPE.RECT, multi_coordinates=path_of, shape_roi_size=len(path_of), **box)
+                    box: dict[str, Any] = {
+                        "left": roi.left,
+                        "top": roi.top,
+                        "right": roi.right,
+                        "bottom": roi.bottom,
+                    }
+                    roi = ImagejRoi(
+                        roitype=ROI_TYPE.RECT,
+                        multi_coordinates=path_of,
+                        shape_roi_size=len(path_of),
+                        **box,
+                    )
                 roi.z_position = (z + 1) * (item.mask.ndim > 2)
                 roi.t_position = 0 if item.frame is None else item.frame + 1
-                roi.name = "-".join(str(n) for n in (item.label, roi.t_position, roi.z_position) if n)
-                archive.writestr(zipfile.ZipInfo(f"{roi.name}.roi"), roi.tobytes(), zipfile.ZIP_DEFLATED)
+                roi.name = "-".join(
+                    str(n) for n in (item.label, roi.t_position, roi.z_position) if n
+                )
+                archive.writestr(
+                    zipfile.ZipInfo(f"{roi.name}.roi"), roi.tobytes(), zipfile.ZIP_DEFLATED
+                )
 
 
 def write_geojson(path: Path, objects: Sequence[Object]) -> None:
@@ -165,13 +213,19 @@ def write_geojson(path: Path, objects: Sequence[Object]) -> None:
     for item in objects:
         scores = {name: value for name, value in item.scores.items() if np.isfinite(value)}
         for z, rings in _slices(item):
-            polygons = [[[*ring.tolist(), ring[0].tolist()] for ring in part] for part in _nested(rings)]
+            polygons = [
+                [[*ring.tolist(), ring[0].tolist()] for ring in part] for part in _nested(rings)
+            ]
             geometry: dict[str, Any] = {"type": "MultiPolygon", "coordinates": polygons}
             if len(polygons) == 1:
                 geometry = {"type": "Polygon", "coordinates": polygons[0]}
             if item.mask.ndim > 2 or item.frame is not None:
                 geometry["plane"] = {"c": -1, "z": z, "t": item.frame or 0}
-            properties = {"objectType": "annotation", "name": str(item.label), "measurements": scores}
+            properties = {
+                "objectType": "annotation",
+                "name": str(item.label),
+                "measurements": scores,
+            }
             features.append({"type": "Feature", "geometry": geometry, "properties": properties})
     write_text(path, json.dumps({"type": "FeatureCollection", "features": features}))
 
@@ -183,5 +237,7 @@ def _nested(rings: list[Array]) -> list[list[Array]]:
         if signed_area(ring) * signed_area(rings[0]) > 0:
             parts.append([ring])
         else:
-            next(p for p in parts[::-1] if filled([p[0] - ring[0] + 1e-3], (1, 1))[0, 0]).append(ring)
+            next(p for p in parts[::-1] if filled([p[0] - ring[0] + 1e-3], (1, 1))[0, 0]).append(
+                ring
+            )
     return parts

@@ -46,8 +46,13 @@ class Raster:
         """The affine as a layer's attributes, given the letters of the axes that it covers."""
         assert self.affine is not None
         units = tuple(self.unit if self.unit and a in "ZYX" else "pixel" for a in letters)
-        attributes: dict[str, Any] = {"units": units, "axis_labels": tuple(letters.lower())} if letters else {}
+        attributes: dict[str, Any] = (
+            {"units": units, "axis_labels": tuple(letters.lower())} if letters else {}
+        )
         linear = self.affine[:-1, :-1]
         if np.allclose(linear, np.diag(np.abs(np.diag(linear))), atol=0):
-            return attributes | {"scale": np.diag(linear).copy(), "translate": self.affine[:-1, -1].copy()}
+            return attributes | {
+                "scale": np.diag(linear).copy(),
+                "translate": self.affine[:-1, -1].copy(),
+            }
         return attributes | {"affine": self.affine}

@@ -1,11 +1,13 @@
 """What every reader and writer shares: limits, clear errors, and writing all or nothing."""
 
 import math
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_UNFINISHED = ".writing-"
 MOST_BYTES = 16 << 30
 """Of an image that is read whole. Zarr and uncompressed TIFF are read piece by piece."""
 MOST_TEXT_BYTES = 256 << 20
@@ -47,9 +49,15 @@ def text_of(path: Path) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Give a temporary path of the same name, which takes the place of ``path`` once written."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=path.parent) as folder:
         yield Path(folder, path.name)
         Path(folder, path.name).replace(path)
+
+
+def sweep(folder: Path) -> None:
+    """Remove what a killed process left half written in a folder and its subfolders."""
+    for left in [*folder.glob(f"{_UNFINISHED}*"), *folder.glob(f"*/{_UNFINISHED}*")]:
+        shutil.rmtree(left, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,6 +1,14 @@
 """Units of length, under the names that files and layers give them."""
 
-_METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "in": 0.0254, "angstrom": 1e-10}
+_METRES = {
+    "nm": 1e-9,
+    "um": 1e-6,
+    "mm": 1e-3,
+    "cm": 1e-2,
+    "m": 1.0,
+    "in": 0.0254,
+    "angstrom": 1e-10,
+}
 _SPELLINGS = {
     "nanometer": "nm",
     "micrometer": "um",

@@ -22,7 +22,16 @@ DERIVED = "shape_prior_derived"
 """The key that marks maps and previews, which are unlikely to be meant as input."""
 MODEL = "shape_prior_model"
 """The key under which a model's layer keeps it."""
-_AXES = {"t": "T", "time": "T", "frame": "T", "c": "C", "channel": "C", "z": "Z", "y": "Y", "x": "X"}
+_AXES = {
+    "t": "T",
+    "time": "T",
+    "frame": "T",
+    "c": "C",
+    "channel": "C",
+    "z": "Z",
+    "y": "Y",
+    "x": "X",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +42,11 @@ class Drawing:
     affine: Array | None = None
     unit: str = ""
     name: str = "the starts"
+
+
+def title_of(name: str) -> str:
+    """A layer's own name, from the one by which messages call it."""
+    return name[len("the layer '") : -1] if name.startswith("the layer '") else name
 
 
 def is_layer(value: Any) -> bool:
@@ -54,14 +68,17 @@ def placement_of(layer: Any) -> dict[str, Any]:
     """The attributes that put a new layer exactly on this one."""
     names = ("scale", "translate", "rotate", "shear", "axis_labels")
     placement = {name: deepcopy(getattr(layer, name)) for name in names}
-    return placement | {"affine": layer.affine.affine_matrix.copy(), "units": tuple(map(str, layer.units))}
+    return placement | {
+        "affine": layer.affine.affine_matrix.copy(),
+        "units": tuple(map(str, layer.units)),
+    }
 
 
 def snapshot(layer: Any) -> Raster | Drawing:
     """The contents of an Image, Labels, Points or Shapes layer, as they are now."""
     from napari.layers import Image, Labels, Points, Shapes
 
-    affine, name = affine_of(layer), f"the layer {layer.name!r}"
+    affine, name = affine_of(layer), f"the layer '{layer.name}'"
     units = [unit_named(str(unit)) for unit in layer.units]
     unit = units[-1]
     affine[:-1] *= np.array([converted(1, own, unit) for own in units])[:, None]
@@ -71,7 +88,9 @@ def snapshot(layer: Any) -> Raster | Drawing:
         unplaced = bool(source) and np.array_equal(affine, np.eye(len(affine)))
         return Drawing(_outlines(layer), None if unplaced else affine, unit, name)
     if not isinstance(layer, Image | Labels):
-        raise TypeError(f"{layer.name!r} is a {type(layer).__name__} layer. Use Image, Labels, Points or Shapes.")
+        raise TypeError(
+            f"{layer.name!r} is a {type(layer).__name__} layer. Use Image, Labels, Points or Shapes."
+        )
     data = layer.data[0] if layer.multiscale else layer.data
     if isinstance(layer, Labels):
         data = np.array(data)
@@ -84,7 +103,17 @@ def snapshot(layer: Any) -> Raster | Drawing:
     if not source and layer.source.path:
         source["path"] = Path(layer.source.path)
     placement, result = placement_of(layer), layer.metadata.get(RESULT)
-    return Raster(data, axes, affine, unit, name=name, placement=placement, in_viewer=affine, result=result, **source)
+    return Raster(
+        data,
+        axes,
+        affine,
+        unit,
+        name=name,
+        placement=placement,
+        in_viewer=affine,
+        result=result,
+        **source,
+    )
 
 
 def _outlines(layer: Any) -> list[Outline]:
@@ -98,4 +127,8 @@ def _outlines(layer: Any) -> list[Outline]:
         return found
     numbers = [int(number) for number in layer.features[column]]
     places = {(n, *o.vertices[0, :-2]) for n, o in zip(numbers, found)}
-    return [replace(o, number=n) for n, o in zip(numbers, found)] if len(places) == len(found) else found
+    return (
+        [replace(o, number=n) for n, o in zip(numbers, found)]
+        if len(places) == len(found)
+        else found
+    )

@@ -22,7 +22,14 @@ _MOST_DENSE_ROWS = 100_000
 
 def kept_of(raster: Raster) -> dict[str, Any]:
     """The metadata by which a layer remembers its file."""
-    return {SOURCE: {"anatomical": raster.anatomical, "header": raster.header, "names": raster.names, "path": raster.path}}
+    return {
+        SOURCE: {
+            "anatomical": raster.anatomical,
+            "header": raster.header,
+            "names": raster.names,
+            "path": raster.path,
+        }
+    }
 
 
 def features_of(result: Result) -> dict[str, list[Any]]:
@@ -39,7 +46,15 @@ def features_of(result: Result) -> dict[str, list[Any]]:
 
 def labels_layer(result: Result, name: str) -> LayerData:
     metadata = {RESULT: result} | (kept_of(result.source.raster) if result.source else {})
-    attributes = {"name": name, "features": features_of(result), "metadata": metadata}
+    hulls = len(result.shape) == 2 and any(
+        o.points is not None and o.curve is None for o in result.objects
+    )
+    attributes = {
+        "name": name,
+        "features": features_of(result),
+        "metadata": metadata,
+        "visible": not hulls,
+    }
     return result.labels.copy(), attributes | result.placement, "labels"
 
 
@@ -69,7 +84,15 @@ def points_layer(result: Result, name: str) -> LayerData:
         "label": [item.label for item, points in found for _ in points],
         "landmark": [k + 1 for _, points in found for k in range(len(points))],
     }
-    attributes = {"name": name, "features": features, "metadata": {RESULT: result}, "face_color": "yellow", "size": max(result.shape) / 90}
+    attributes = {
+        "name": name,
+        "features": features,
+        "metadata": {RESULT: result},
+        "face_color": "yellow",
+        "size": max(3, max(result.shape) / 90),
+    }
+    if len(found[0][1]) < 40:
+        attributes["text"] = {"string": "{landmark}", "color": "red", "anchor": "upper_left"}
     vertices = np.concatenate([in_frame(item, points) for item, points in found])
     return vertices, attributes | result.placement, "points"
 
@@ -96,7 +119,12 @@ def layers_of(result: Result, name: str, surface: bool = False) -> list[LayerDat
     """Labels, and whatever else a result has: maps, curves and landmarks."""
     layers: list[LayerData] = []
     for title, values in result.maps.items():
-        look = {"name": f"{name} {title}", "colormap": "magma", "visible": False, "metadata": {DERIVED: True}}
+        look = {
+            "name": f"{name} {title}",
+            "colormap": "magma",
+            "visible": False,
+            "metadata": {DERIVED: True},
+        }
         layers.append((values, look | result.placement, "image"))
     layers.append(labels_layer(result, name))
     if any(item.curve is not None for item in result.objects):
@@ -127,7 +155,9 @@ def with_points(result: Result, points: Array) -> Result:
     if not sum(counts) or sum(counts) != len(points):
         raise ValueError("Points of the fit were added or deleted. Undo that, or fit again.")
     parts = np.split(np.array(points)[:, -len(result.shape) :], np.cumsum(counts)[:-1])
-    return replace(result, objects=tuple(replace(o, points=p) for o, p in zip(result.objects, parts)))
+    return replace(
+        result, objects=tuple(replace(o, points=p) for o, p in zip(result.objects, parts))
+    )
 
 
 def paint_in(layer: Any, objects: Sequence[Object], instead_of: int = 0) -> None:
@@ -149,6 +179,8 @@ def add_layer(viewer: Any, layer: LayerData) -> Any:
     return getattr(viewer, f"add_{kind}")(data, **attributes)
 
 
-def add_result(viewer: Any, result: Result, name: str = "objects", *, surface: bool = False) -> list[Any]:
+def add_result(
+    viewer: Any, result: Result, name: str = "objects", *, surface: bool = False
+) -> list[Any]:
     """Add a result to a napari viewer, on top of its source, and return the new layers."""
     return [add_layer(viewer, layer) for layer in layers_of(result, name, surface)]

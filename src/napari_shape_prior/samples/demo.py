@@ -28,7 +28,9 @@ def prepare() -> Solver[Demo]:
     examples, sample = [scenes.cells(seed) for seed in range(4)], scenes.cells(100)
     steps = training("manifold", [(e.image, e.labels) for e in examples], [], Layout(), {})
     model = yield from part_of(steps, 0, 0.9)
-    result = yield from part_of(segmenting(sample.image, model, sample.points, None, Layout(), None, {}), 0.9, 1)
+    result = yield from part_of(
+        segmenting(sample.image, model, sample.points, None, Layout(), None, {}), 0.9, 1
+    )
     return Demo(sample, model, result)
 
 
@@ -43,7 +45,9 @@ def write(demo: Demo, folder: Path) -> None:
     figures.draw_objects(before, picture, picture.box, [], "One click in each cell")
     before.plot(*demo.sample.points.T[::-1], "+", color="yellow")
     outlined = [(item, f"C{item.label % 10}") for item in demo.result.objects]
-    figures.draw_objects(after, picture, picture.box, outlined, "Outlines, from four example images")
+    figures.draw_objects(
+        after, picture, picture.box, outlined, "Outlines, from four example images"
+    )
     figures.write_figure(folder / "demo_cells.png", figure)
 
     manifold = ShapeManifold.fit(shapes.crosses())
@@ -51,7 +55,10 @@ def write(demo: Demo, folder: Path) -> None:
     figure, ((embedding, given, repaired),) = figures.sheet(1, 3)
     figures.draw_embedding(embedding, manifold.coordinates, manifold.examples)
     embedding.set_title("150 crosses, embedded", fontsize=9)
-    for axes, mask, title in ((given, broken, "A damaged cross"), (repaired, manifold.project(broken).mask, "Its projection")):
+    for axes, mask, title in (
+        (given, broken, "A damaged cross"),
+        (repaired, manifold.project(broken).mask, "Its projection"),
+    ):
         axes.imshow(mask, cmap="gray")
         axes.set_title(title, fontsize=9)
         axes.set_axis_off()

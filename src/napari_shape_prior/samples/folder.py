@@ -21,7 +21,10 @@ def write_samples(folder: Path) -> None:
             write_image(home / "images" / f"{seed:03}.png", sample.image, plain)
             write_image(home / "labels" / f"{seed:03}.png", sample.labels, plain)
             if part == "new":
-                rows = [{"index": k, "axis-0": y, "axis-1": x} for k, (y, x) in enumerate(sample.points.tolist())]
+                rows = [
+                    {"index": k, "axis-0": y, "axis-1": x}
+                    for k, (y, x) in enumerate(sample.points.tolist())
+                ]
                 write_table(home / "starts" / f"{seed:03}.csv", list(rows[0]), rows)
     for part, seeds in (("train", range(6)), ("new", range(100, 101))):
         for seed in seeds:
@@ -32,8 +35,12 @@ def write_samples(folder: Path) -> None:
         records, home = [], folder / "fish" / part
         for seed in seeds:
             sample, name = scenes.fish(seed), f"{seed:03}.png"
-            write_image(home / "images" / name, np.clip(sample.image - 50, 0, 255).astype(np.uint8), plain)
-            records.append(Record.at(sample.points, sample.image.shape, {"IMAGE": name, "ID": str(seed)}))
+            write_image(
+                home / "images" / name, np.clip(sample.image - 50, 0, 255).astype(np.uint8), plain
+            )
+            records.append(
+                Record.at(sample.points, sample.image.shape, {"IMAGE": name, "ID": str(seed)})
+            )
         write_tps(home / "landmarks.tps", records)
 
 

@@ -14,7 +14,11 @@ _STACK = {"axis_labels": ("frame", "y", "x")}
 def _family(name: str, masks: Any, unseen: Any) -> list[LayerData]:
     return [
         (masks.astype(np.uint8), {"name": name, **_STACK}, "labels"),
-        (2 * shapes.damaged(unseen).astype(np.uint8), {"name": "damaged shape", "visible": False}, "labels"),
+        (
+            2 * shapes.damaged(unseen).astype(np.uint8),
+            {"name": "damaged shape", "visible": False},
+            "labels",
+        ),
     ]
 
 
@@ -26,14 +30,24 @@ def fishes() -> list[LayerData]:
     return _family("100 fish", shapes.fishes(), shapes.fishes(1, seed=1)[0])
 
 
-def _study(name: str, make: Callable[[int], scenes.Sample], count: int, landmarks: bool = False) -> list[LayerData]:
+def _study(
+    name: str, make: Callable[[int], scenes.Sample], count: int, landmarks: bool = False
+) -> list[LayerData]:
     """Outlined examples, hidden, and a new image on top."""
     examples, hidden = [make(seed) for seed in range(count)], {"visible": False, **_STACK}
-    marks: LayerData = (np.array([e.labels for e in examples]), {"name": "example labels", **hidden}, "labels")
+    marks: LayerData = (
+        np.array([e.labels for e in examples]),
+        {"name": "example labels", **hidden},
+        "labels",
+    )
     if landmarks:
         points = np.concatenate([np.insert(e.points, 0, k, 1) for k, e in enumerate(examples)])
         marks = (points, {"name": "example landmarks", "size": 3, **hidden}, "points")
-    images: LayerData = (np.array([e.image for e in examples]), {"name": "example images", **hidden}, "image")
+    images: LayerData = (
+        np.array([e.image for e in examples]),
+        {"name": "example images", **hidden},
+        "image",
+    )
     return [images, marks, (make(100).image, {"name": name}, "image")]
 
 

@@ -46,7 +46,10 @@ def cells(seed: int = 0, size: int = 256, count: int = 24) -> Sample:
         centre = random.uniform(22, size - 22, 2)
         if centres and random.random() < 0.6:
             centre = np.clip(centres[-1] + random.normal(0, 16, 2), 22, size - 22)
-        bean = np.c_[random.uniform(0.42, 0.55) * np.sin(t) + random.uniform(0.1, 0.4) * np.cos(t) ** 2, np.cos(t)]
+        bean = np.c_[
+            random.uniform(0.42, 0.55) * np.sin(t) + random.uniform(0.1, 0.4) * np.cos(t) ** 2,
+            np.cos(t),
+        ]
         angle, length = random.uniform(0, 2 * np.pi), random.uniform(16, 20)
         mask = filled([posed(bean, centre, length, angle)], shape)
         if (labels[mask] > 0).mean() > 0.03:
@@ -61,7 +64,9 @@ def cells(seed: int = 0, size: int = 256, count: int = 24) -> Sample:
         if len(centres) == count:
             break
     light *= 1 + 0.13 * _smooth_noise(random, shape, 1.6)
-    light += 0.12 + 0.025 * _smooth_noise(random, shape, 30) + 0.15 * ndimage.gaussian_filter(light, 7)
+    light += (
+        0.12 + 0.025 * _smooth_noise(random, shape, 30) + 0.15 * ndimage.gaussian_filter(light, 7)
+    )
     return Sample(_photographed(light, random, 90), labels, _clicks(labels, random))
 
 
@@ -88,7 +93,9 @@ def organs(seed: int = 0, shape: tuple[int, ...] = (128, 128)) -> Sample:
     """A scan, in 2D or 3D, of a body with three organs (1, 2, 3) that differ between subjects."""
     random, ndim = np.random.default_rng(seed), len(shape)
     grid = np.moveaxis(2 * np.indices(shape) / np.reshape(shape, (-1,) + (1,) * ndim) - 1, 0, -1)
-    grid = grid @ (np.eye(ndim) + random.normal(0, 0.04, (ndim, ndim))) + random.normal(0, 0.04, ndim)
+    grid = grid @ (np.eye(ndim) + random.normal(0, 0.04, (ndim, ndim))) + random.normal(
+        0, 0.04, ndim
+    )
     grid += 0.025 * np.stack([_smooth_noise(random, shape, shape[-1] / 7) for _ in shape], -1)
 
     def within(centre: tuple[float, ...], radii: tuple[float, ...]) -> Array:
@@ -101,7 +108,11 @@ def organs(seed: int = 0, shape: tuple[int, ...] = (128, 128)) -> Sample:
     light = 0.55 * within((0, 0, 0), (0.8, 0.8, 0.8)) + 0.4 * within((0, -0.3, 0), (0.5, 0.3, 0.05))
     light = np.where(labels > 0, np.take([0, 0.25, 0.28, 0.75], labels), light)
     light *= 1 + 0.06 * _smooth_noise(random, shape, shape[-1] / 4)
-    return Sample(_photographed(light + 0.05, random, random.uniform(150, 300)), labels, _clicks(labels, random))
+    return Sample(
+        _photographed(light + 0.05, random, random.uniform(150, 300)),
+        labels,
+        _clicks(labels, random),
+    )
 
 
 def fish(seed: int = 0, shape: tuple[int, int] = (128, 176)) -> Sample:
@@ -112,6 +123,8 @@ def fish(seed: int = 0, shape: tuple[int, int] = (128, 176)) -> Sample:
     ring = posed(fish_ring(*random.uniform(-1, 1, 3)), centre, size, random.normal(0, 0.12))
     mask = filled([ring], shape)
     eye = np.linalg.norm(np.moveaxis(np.indices(shape), 0, -1) - (ring[9] + ring[-9]) / 2, axis=-1)
-    light = np.where(mask, 0.45 + 0.06 * _smooth_noise(random, shape, 1.5) - 0.3 * (eye < 0.05 * size), 0.9)
+    light = np.where(
+        mask, 0.45 + 0.06 * _smooth_noise(random, shape, 1.5) - 0.3 * (eye < 0.05 * size), 0.9
+    )
     light += 0.04 * _smooth_noise(random, shape, 12)
     return Sample(_photographed(light, random, 120), mask.astype(np.uint8), ring[_FISH_LANDMARKS])

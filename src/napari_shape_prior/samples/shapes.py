@@ -1,4 +1,4 @@
-"""Families of shapes: the paper's crosses, fish, and the organs of a head-like phantom."""
+"""Families of shapes: the paper's crosses, and fish."""
 
 import numpy as np
 
@@ -7,7 +7,9 @@ from ..compute.shapes.polygons import filled
 from ..compute.shapes.pose import turn
 
 
-def posed(ring: Array, centre: Array, size: float, angle: float = 0, mirrored: bool = False) -> Array:
+def posed(
+    ring: Array, centre: Array, size: float, angle: float = 0, mirrored: bool = False
+) -> Array:
     """A ring (n, 2) of about unit size, put somewhere."""
     return (ring * [-1 if mirrored else 1, 1]) @ turn(np.array([[angle]]))[0].T * size + centre
 
@@ -35,7 +37,19 @@ def crosses(count: int = 150, seed: int = 0, size: int = 96) -> Array:
     """Upright crosses with sliding bars, as masks (count, size, size)."""
     slides = np.random.default_rng(seed).uniform(-1, 1, (count, 2))
     middle = np.full(2, (size - 1) / 2)
-    return np.array([filled([posed(cross_ring(*s), middle, 0.33 * size)], (size, size)) for s in slides])
+    return np.array(
+        [filled([posed(cross_ring(*s), middle, 0.33 * size)], (size, size)) for s in slides]
+    )
+
+
+def posed_cross(seed: int) -> Array:
+    """One cross anywhere, of any size, turned and perhaps mirrored."""
+    random = np.random.default_rng(seed)
+    ring, centre = cross_ring(*random.uniform(-0.9, 0.9, 2)), random.uniform(60, 80, 2)
+    return filled(
+        [posed(ring, centre, random.uniform(26, 40), random.uniform(0, 6.3), seed % 2 == 1)],
+        (140, 140),
+    )
 
 
 def fishes(count: int = 100, seed: int = 0, size: int = 112) -> Array:
@@ -44,7 +58,12 @@ def fishes(count: int = 100, seed: int = 0, size: int = 112) -> Array:
     for _ in range(count):
         ring = fish_ring(*random.uniform(-1, 1, 3))
         scale, angle = random.uniform(0.3, 0.4) * size, random.uniform(0, 2 * np.pi)
-        masks.append(filled([posed(ring, np.full(2, size / 2), scale, angle, random.random() < 0.5)], (size, size)))
+        masks.append(
+            filled(
+                [posed(ring, np.full(2, size / 2), scale, angle, random.random() < 0.5)],
+                (size, size),
+            )
+        )
     return np.array(masks)
 
 
@@ -53,7 +72,12 @@ def damaged(mask: Array, seed: int = 0) -> Array:
     random, out = np.random.default_rng(seed), mask.copy()
     cells, grid = np.argwhere(mask), np.indices(mask.shape)
     radius = np.sqrt(cells.var(0).sum())
-    for value, size, off in ((False, 0.4, 0), (False, 0.35, 0), (True, 0.33, 0.3), (True, 0.28, 0.3)):
+    for value, size, off in (
+        (False, 0.4, 0),
+        (False, 0.35, 0),
+        (True, 0.33, 0.3),
+        (True, 0.28, 0.3),
+    ):
         y, x = random.choice(cells) + random.normal(0, off * radius, 2)
         out[np.hypot(grid[0] - y, grid[1] - x) < size * radius] = value
     return out

@@ -1,6 +1,5 @@
 """The Active shape model panel."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,17 @@ class AsmPanel(SegmentingPanel):
         super().__init__(napari_viewer, "asm")
         self.add_training()
         page = self.add_segmenting()
-        release = self.button("Release pins", "Dragging a fitted point pins it. This frees them all, and fits again.", self._release)
-        page.add(side_by_side(release, self.button("Export TPS", "Save the fitted points as a TPS file.", self._export)))
+        release = self.button(
+            "Release pins",
+            "Dragging a fitted point pins it. This frees them all, and fits again.",
+            self._release,
+        )
+        page.add(
+            side_by_side(
+                release,
+                self.button("Export TPS", "Save the fitted points as a TPS file.", self._export),
+            )
+        )
         self.modes = Modes(self)
         self.pinned: set[int] = set()
         self._stale = False
@@ -42,8 +50,15 @@ class AsmPanel(SegmentingPanel):
     def _dragged(self, event: Any) -> None:
         layer = self.layer_shown("Points")
         if event.action == "changed" and event.source is layer and self.result is not None:
-            known = np.concatenate([item.points for item in self.result.objects if item.points is not None])
-            if len(known) == len(layer.data) and (moved := np.flatnonzero((layer.data[:, -known.shape[1] :] != known).any(1))).size:
+            known = np.concatenate(
+                [item.points for item in self.result.objects if item.points is not None]
+            )
+            if (
+                len(known) == len(layer.data)
+                and (
+                    moved := np.flatnonzero((layer.data[:, -known.shape[1] :] != known).any(1))
+                ).size
+            ):
                 self.pinned.update(moved.tolist())
                 self._stale = True
                 self.guarded(self.idle)
@@ -57,7 +72,8 @@ class AsmPanel(SegmentingPanel):
         if self._stale and not self.runner.busy:
             self._stale, standing = False, self._as_edited()
             pins = self.layer_shown("Points").data[sorted(self.pinned)]
-            self.start(segmenting(**self.job | {"starts": standing, "pins": pins}), self._followed, previews=False)
+            self.job |= {"starts": standing, "pins": pins}
+            self.start(segmenting(**self.job), self._followed, previews=False)
 
     def _release(self) -> None:
         self.pinned.clear()
@@ -67,13 +83,20 @@ class AsmPanel(SegmentingPanel):
     def _followed(self, result: Result) -> None:
         if self._stale or self.layer_shown("Points") is None:
             return  # another point was dragged meanwhile, or the layer is gone
-        self.result = replace(result)
+        self.result = result
         for new in layers_of(result, ""):
             layer = self.layer_shown(new[2].capitalize())
-            painted = new[2] == "labels" and layer is not None and not np.array_equal(layer.data, layer.metadata[RESULT].labels)
+            painted = (
+                new[2] == "labels"
+                and layer is not None
+                and not np.array_equal(layer.data, layer.metadata[RESULT].labels)
+            )
             if layer is not None and not painted:
                 renew(layer, new)
-        self.layer_shown("Points").face_color = ["red" if k in self.pinned else "yellow" for k in range(len(self.layer_shown("Points").data))]
+        self.layer_shown("Points").face_color = [
+            "red" if k in self.pinned else "yellow"
+            for k in range(len(self.layer_shown("Points").data))
+        ]
         self.say(f"{len(self.pinned)} pinned.")
 
     def _export(self) -> None:

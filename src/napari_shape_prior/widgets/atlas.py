@@ -17,10 +17,28 @@ class AtlasPanel(SegmentingPanel):
         self.add_training()
         page = self.add_segmenting(starts=False)
         self.atlases, self.values = Choice(), Choice()
-        self.atlases.setToolTip("The atlases of the last run, each with how well it registered, from 0 to 1.")
+        self.atlases.setToolTip(
+            "The atlases of the last run, each with how well it registered, from 0 to 1."
+        )
         self.values.setToolTip("The labels of the last run.")
-        page.add(side_by_side(self.atlases, self.button("Show atlas", "Lay this warped atlas over the image.", self._show_atlas)))
-        page.add(side_by_side(self.values, self.button("Show probability", "Add this label's probability as a layer.", self._show_probability)))
+        page.add(
+            side_by_side(
+                self.atlases,
+                self.button(
+                    "Show atlas", "Lay this warped atlas over the image.", self._show_atlas
+                ),
+            )
+        )
+        page.add(
+            side_by_side(
+                self.values,
+                self.button(
+                    "Show probability",
+                    "Add this label's probability as a layer.",
+                    self._show_probability,
+                ),
+            )
+        )
         self.say("Choose labelled scans and press Train, or load a model.")
 
     def finished(self, result: Result) -> None:
@@ -28,7 +46,12 @@ class AtlasPanel(SegmentingPanel):
         fits = result.atlas_fits if isinstance(result, Fusion) else {}
         self.atlases.offer([(f"{name} (fit {fit:.2f})", name) for name, fit in fits.items()])
         names = result.source.raster.names
-        self.values.offer([(names.get(v, f"label {v}"), v) for v in sorted({item.label for item in result.objects})])
+        self.values.offer(
+            [
+                (names.get(v, f"label {v}"), v)
+                for v in sorted({item.label for item in result.objects})
+            ]
+        )
 
     def _fusion(self) -> Fusion:
         if not isinstance(self.result, Fusion):
@@ -44,5 +67,15 @@ class AtlasPanel(SegmentingPanel):
 
     def _show_probability(self) -> None:
         fusion = self._fusion()
-        look = {"colormap": "magma", "blending": "additive", "contrast_limits": (0, 1), "metadata": {DERIVED: True}}
-        self.viewer.add_image(fusion.probability(self.values.value), name=f"{self.values.currentText()} probability", **look, **fusion.placement)
+        look = {
+            "colormap": "magma",
+            "blending": "additive",
+            "contrast_limits": (0, 1),
+            "metadata": {DERIVED: True},
+        }
+        self.viewer.add_image(
+            fusion.probability(self.values.value),
+            name=f"{self.values.currentText()} probability",
+            **look,
+            **fusion.placement,
+        )

@@ -13,7 +13,9 @@ from ..layers.reading import Drawing
 class ClickMode(QCheckBox):
     """While checked, it calls ``clicked_at`` with each click's position in the world."""
 
-    def __init__(self, viewer: Any, text: str, clicked_at: Callable[[tuple[float, ...]], None]) -> None:
+    def __init__(
+        self, viewer: Any, text: str, clicked_at: Callable[[tuple[float, ...]], None]
+    ) -> None:
         super().__init__(text)
         self._viewer, self._clicked_at = viewer, clicked_at
         self.toggled.connect(self._listen)
@@ -34,10 +36,16 @@ class ClickMode(QCheckBox):
             yield
         active = viewer.layers.selection.active
         editing = active is not None and active.mode != "pan_zoom"
-        if np.abs(np.array(event.pos) - began).max() < 4 and viewer.dims.ndisplay == 2 and not editing:
+        if (
+            np.abs(np.array(event.pos) - began).max() < 4
+            and viewer.dims.ndisplay == 2
+            and not editing
+        ):
             self._clicked_at(position)
 
 
 def click_on(image: Any, position: tuple[float, ...]) -> Drawing:
     """A position in the world, as a start in the pixels of an Image layer."""
-    return Drawing([Outline("point", np.array([image.world_to_data(position)], float))], name="the click")
+    return Drawing(
+        [Outline("point", np.array([image.world_to_data(position)], float))], name="the click"
+    )

@@ -5,16 +5,14 @@ from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
 
+from magicgui.widgets import create_widget
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import (
-    QCheckBox,
     QComboBox,
-    QDoubleSpinBox,
     QFileDialog,
     QFormLayout,
     QHBoxLayout,
     QLineEdit,
-    QSpinBox,
     QToolButton,
     QWidget,
 )
@@ -101,7 +99,13 @@ class LayerChoice(Choice):
     Until the user chooses, it follows the first layer that is ``likely``.
     """
 
-    def __init__(self, viewer: Any, suits: Callable[[Any], bool], none: str = "", likely: Callable[[Any], bool] = lambda _: True) -> None:
+    def __init__(
+        self,
+        viewer: Any,
+        suits: Callable[[Any], bool],
+        none: str = "",
+        likely: Callable[[Any], bool] = lambda _: True,
+    ) -> None:
         super().__init__()
         self._viewer, self._suits, self._none, self._likely = viewer, suits, none, likely
         self._chosen = False
@@ -121,7 +125,9 @@ class LayerChoice(Choice):
     def _refresh(self) -> None:
         layers = [layer for layer in self._viewer.layers if self._suits(layer)][::-1]
         self._chosen &= self.value is None or self.value in layers
-        self.offer([(layer.name, layer) for layer in layers] + [(self._none, None)] * bool(self._none))
+        self.offer(
+            [(layer.name, layer) for layer in layers] + [(self._none, None)] * bool(self._none)
+        )
         if not self._chosen and self.values:
             self.value = next(filter(self._likely, layers), None if self._none else self.values[0])
 
@@ -173,29 +179,22 @@ def file_to_write(parent: QWidget, name: str, kinds: str) -> Path | None:
     dialog = QFileDialog(parent, "Save", name, kinds)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(Path(name).suffix[1:])
-    dialog.filterSelected.connect(lambda kind: dialog.setDefaultSuffix(kind.split("*.")[-1].rstrip(")")))
+    dialog.filterSelected.connect(
+        lambda kind: dialog.setDefaultSuffix(kind.split("*.")[-1].rstrip(")"))
+    )
     return Path(dialog.selectedFiles()[0]) if dialog.exec() else None
 
 
-def _control(declared: Field[Any]) -> tuple[Any, Callable[[], Any]]:
-    """A control for an option, and how to read it."""
-    control: Any
+def _control(declared: Field[Any]) -> Any:
     if choices := declared.metadata["choices"]:
-        control = Choice([(choice, choice) for choice in choices])
-        control.value = declared.default
-        return control, lambda: control.value
-    if declared.type is bool:
-        control = QCheckBox()
-        control.setChecked(declared.default)
-        return control, control.isChecked
-    if declared.type not in (int, float):
-        control = QLineEdit(str(declared.default))
-        return control, lambda: numbers_in(control.text())
-    control = QSpinBox() if declared.type is int else QDoubleSpinBox()
-    control.setRange(*declared.metadata["within"])
-    control.setSingleStep(1 if declared.type is int else 0.1)
-    control.setValue(declared.default)
-    return control, control.value
+        return create_widget(declared.default, options={"choices": choices})
+    if declared.type not in (int, float):  # a flag, or numbers that may vary along a curve
+        return create_widget(declared.default if declared.type is bool else str(declared.default))
+    low, high = declared.metadata["within"]
+    return create_widget(
+        declared.default,
+        options={"min": low, "max": high, "step": 1 if declared.type is int else 0.1},
+    )
 
 
 class Settings:
@@ -203,11 +202,24 @@ class Settings:
 
     def __init__(self, form: Form, kind: type[Options], layout: bool = True) -> None:
         self.controls: dict[str, Any] = {}
-        self._readers: dict[str, Callable[[], Any]] = {}
-        stacks = {"as its axes are named": None, "depth": "ZYX", "time, or separate images": "TYX", "channels": "CYX"}
-        stacks |= {"time and depth": "TZYX", "time and channels": "TCYX", "channels and depth": "CZYX", "depth and channels": "ZCYX"}
+        stacks = {
+            "as its axes are named": None,
+            "depth": "ZYX",
+            "time, or separate images": "TYX",
+            "channels": "CYX",
+        }
+        stacks |= {
+            "time and depth": "TZYX",
+            "time and channels": "TCYX",
+            "channels and depth": "CZYX",
+            "depth and channels": "ZCYX",
+        }
         if layout:
-            self.axes = form.add(Choice(list(stacks.items())), "A stack is", "What the axes before y and x mean. Unnamed ones are depth.")
+            self.axes = form.add(
+                Choice(list(stacks.items())),
+                "A stack is",
+                "What the axes before y and x mean. Unnamed ones are depth.",
+            )
         for declared in fields(kind):
             if declared.metadata["basic"]:
                 self._add(form, declared)
@@ -217,17 +229,30 @@ class Settings:
                 self._add(self.more, declared)
         if not layout:
             return
-        self.spacing = self.more.add(QLineEdit(), "Spacing", "The pixel size along z, y and x, in place of the image's own.")
-        self.channels = self.more.add(QLineEdit(), "Channels", "The channels to use, counting from 0. Empty means all.")
+        self.spacing = self.more.add(
+            QLineEdit(), "Spacing", "The pixel size along z, y and x, in place of the image's own."
+        )
+        self.channels = self.more.add(
+            QLineEdit(), "Channels", "The channels to use, counting from 0. Empty means all."
+        )
 
     def _add(self, form: Form, declared: Field[Any]) -> None:
-        self.controls[declared.name], self._readers[declared.name] = _control(declared)
-        form.add(self.controls[declared.name], declared.metadata["label"], declared.metadata["help"])
+        self.controls[declared.name] = _control(declared)
+        form.add(
+            self.controls[declared.name].native,
+            declared.metadata["label"],
+            declared.metadata["help"],
+        )
 
     @property
     def options(self) -> dict[str, Any]:
-        return {name: read() for name, read in self._readers.items()}
+        return {
+            name: numbers_in(c.value) if isinstance(c.native, QLineEdit) else c.value
+            for name, c in self.controls.items()
+        }
 
     @property
     def layout(self) -> Layout:
-        return Layout(numbers_in(self.spacing.text()), self.axes.value, numbers_in(self.channels.text(), int))
+        return Layout(
+            numbers_in(self.spacing.text()), self.axes.value, numbers_in(self.channels.text(), int)
+        )

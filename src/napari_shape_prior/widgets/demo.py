@@ -16,5 +16,7 @@ def show(demo: Demo) -> Any:
     add_result(viewer, demo.result, "outlines")[0].contour = 1
     viewer.reset_view()
     _, panel = viewer.window.add_plugin_dock_widget("napari-shape-prior", "Level set")
-    panel.say("A model learned from four outlined images, and outlined these cells from one click each. Press Run to repeat that, or tick the box and click a cell.")
+    panel.say(
+        "A model learned from four outlined images, and outlined these cells from one click each. Press Run to repeat that, or tick the box and click a cell."
+    )
     return viewer

@@ -27,21 +27,35 @@ class Examples(QTabWidget):
         self._shapes_alone = shapes_alone
         self._pairs: list[tuple[Any, Any]] = []
         self.image = layers.add(
-            LayerChoice(viewer, of_kind("Image"), "none: shapes alone" * shapes_alone, lambda layer: self._preferred(layer, viewer)),
+            LayerChoice(
+                viewer,
+                of_kind("Image"),
+                "none: shapes alone" * shapes_alone,
+                lambda layer: self._preferred(layer, viewer),
+            ),
             "Image",
             "An example image, or a stack of them.",
         )
         self.labels = layers.add(
-            LayerChoice(viewer, of_kind("Labels", "Shapes", "Points"), "", lambda layer: self._preferred(layer, viewer)),
+            LayerChoice(
+                viewer,
+                of_kind("Labels", "Shapes", "Points"),
+                "",
+                lambda layer: self._preferred(layer, viewer),
+            ),
             "Outlines",
             "Its Labels or Shapes, with every object outlined; or its landmarks as Points.",
         )
-        add = panel.button("Add pair", "To learn from several images, add each with its outlines.", self._add)
+        add = panel.button(
+            "Add pair", "To learn from several images, add each with its outlines.", self._add
+        )
         layers.add(side_by_side(add, panel.button("Clear", "Forget the added pairs.", self._clear)))
         self._count = layers.add(QLabel())
         self.images_folder = folders.add(PathChoice(), "Images", "The folder of example images.")
         self.labels_folder = folders.add(
-            PathChoice(), "Outlines", "The folder of label images, outlines or a TPS file. Files pair up by name."
+            PathChoice(),
+            "Outlines",
+            "The folder of label images, outlines or a TPS file. Files pair up by name.",
         )
         self._clear()
         self.setCurrentIndex(0 if len(viewer.layers) else 1)
@@ -70,7 +84,11 @@ class Examples(QTabWidget):
     def value(self) -> tuple[Any, Any]:
         """The images and the labels, as ``train`` takes them."""
         if self.currentIndex():
-            images = self.images_folder.value if self._shapes_alone else self.images_folder.required("the folder of images")
+            images = (
+                self.images_folder.value
+                if self._shapes_alone
+                else self.images_folder.required("the folder of images")
+            )
             return images, self.labels_folder.required("the folder of outlines")
         images, labels = map(list, zip(*(self._pairs or [self._pair()])))
         return None if None in images else images, labels

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ..api.segmenting import segmenting
 from ..compute.results import Result
 from ..layers.writing import add_layer, labels_layer, paint_in
@@ -18,11 +16,19 @@ class LevelSetPanel(SegmentingPanel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer, "manifold")
         page = self.add_segmenting()
-        self.clicking = ClickMode(self.viewer, "Outline one object with each click", lambda at: self.guarded(self.click, at))
-        page.add(self.clicking, tip="Each click in the image adds the object there to one Labels layer.")
+        self.clicking = ClickMode(
+            self.viewer,
+            "Outline one object with each click",
+            lambda at: self.guarded(self.click, at),
+        )
+        page.add(
+            self.clicking, tip="Each click in the image adds the object there to one Labels layer."
+        )
         self._waiting: list[tuple[Any, dict[str, Any]]] = []
         self._clicked: tuple[Any, Any] = None, None
-        self.say("Choose an image and starts, and press Run. A model from the Manifold trainer helps.")
+        self.say(
+            "Choose an image and starts, and press Run. A model from the Manifold trainer helps."
+        )
 
     def click(self, position: tuple[float, ...]) -> None:
         """Outline the object at a position in the world. Quick clicks wait their turn."""
@@ -41,7 +47,7 @@ class LevelSetPanel(SegmentingPanel):
             blank = labels_layer(replace(result, objects=()), f"{image.name} clicked")
             layer = add_layer(self.viewer, blank)
             self._clicked = image, layer
-        label = int(np.max(layer.features["index"], initial=layer.data.max())) + 1
+        label = int(max(layer.features["index"].max(), layer.data.max())) + 1
         paint_in(layer, [replace(item, label=label) for item in result.objects])
         self.say(" ".join([f"Outlined object {label}.", *result.problems]))
 

@@ -36,7 +36,11 @@ class ModelPanel(Panel):
     def __init__(self, napari_viewer: Any, method: str = "", none: str = "") -> None:
         super().__init__(napari_viewer)
         self.method = method
-        self.models = LayerChoice(self.viewer, lambda layer: MODEL in layer.metadata and method in ("", layer.metadata[MODEL].method), none)
+        self.models = LayerChoice(
+            self.viewer,
+            lambda layer: MODEL in layer.metadata and method in ("", layer.metadata[MODEL].method),
+            none,
+        )
         self.models.setToolTip("A model that was trained or loaded. Each is a layer of its own.")
         opening = self.button("Load", "Open a saved model.", self._ask_to_load)
         saving = self.button("Save", "Save the chosen model to one file.", self._ask_to_save)
@@ -53,7 +57,9 @@ class ModelPanel(Panel):
 
     def add_model(self, model: Model, name: str = "", lesson: Lesson | None = None) -> None:
         if self.method not in ("", model.method):
-            raise ValueError(f"That is a model for the {model.method} method. This panel needs one for {self.method}.")
+            raise ValueError(
+                f"That is a model for the {model.method} method. This panel needs one for {self.method}."
+            )
         selected = set(self.viewer.layers.selection)
         layer = add_layer(self.viewer, model_layer(model, name or f"{model.method} model"))
         layer.metadata[LESSON] = lesson
@@ -62,7 +68,9 @@ class ModelPanel(Panel):
         self.say(model.summary)
 
     def load(self, path: Path) -> None:
-        self.start(as_solver("Loading", lambda: load(path)), lambda model: self.add_model(model, path.stem))
+        self.start(
+            as_solver("Loading", lambda: load(path)), lambda model: self.add_model(model, path.stem)
+        )
 
     def _ask_to_load(self) -> None:
         if path := QFileDialog.getOpenFileName(self, "Open a model", "", _FILES)[0]:
@@ -71,7 +79,9 @@ class ModelPanel(Panel):
     def _ask_to_save(self) -> None:
         model = self.required_model()
         if path := file_to_write(self, f"{model.method}{SUFFIX}", _FILES):
-            self.start(as_solver("Saving", lambda: model.save(path)), lambda _: self.say(f"Saved {path}."))
+            self.start(
+                as_solver("Saving", lambda: model.save(path)), lambda _: self.say(f"Saved {path}.")
+            )
 
     def add_training(self, shapes_alone: bool = False) -> None:
         """Add the page on which models of the panel's method are trained."""

@@ -27,8 +27,12 @@ class Modes:
     def __init__(self, panel: ModelPanel) -> None:
         self.panel = panel
         page = panel.page("Modes")
-        self.view = page.add(Plot(200), tip="The mean shape in grey, and that of the sliders in blue.")
-        page.add(panel.button("Mean shape", "Put all sliders back.", lambda: self.slide_to([]), True))
+        self.view = page.add(
+            Plot(200), tip="The mean shape in grey, and that of the sliders in blue."
+        )
+        page.add(
+            panel.button("Mean shape", "Put all sliders back.", lambda: self.slide_to([]), True)
+        )
         self._rows = page.add(Form())
         self.sliders: list[QSlider] = []
         page = panel.page("Specimens")
@@ -37,10 +41,24 @@ class Modes:
             choice.setToolTip(f"What is plotted {way}.")
             choice.currentIndexChanged.connect(self._scatter)
         page.add(side_by_side(self.across, self.up), "Plot")
-        self.plot = page.add(Plot(210, self._nearest), tip="Each dot is a specimen. Click one to see it.")
-        self.table = page.add(Table(self._chosen), tip="The specimens. Choose one to mark it in the plot and show its shape.")
+        self.plot = page.add(
+            Plot(210, self._nearest), tip="Each dot is a specimen. Click one to see it."
+        )
+        self.table = page.add(
+            Table(self._chosen),
+            tip="The specimens. Choose one to mark it in the plot and show its shape.",
+        )
         opening = panel.button("Open specimen", "Open the chosen specimen's image.", self._open)
-        page.add(side_by_side(opening, panel.button("Export tables", "Save this table, the model's quality and the Procrustes coordinates as TPS.", self._export)))
+        page.add(
+            side_by_side(
+                opening,
+                panel.button(
+                    "Export tables",
+                    "Save this table, the model's quality and the Procrustes coordinates as TPS.",
+                    self._export,
+                ),
+            )
+        )
         self.points: Any = None
         self._shown: Any = None
         self._columns: dict[str, list[Any]] = {}
@@ -61,8 +79,16 @@ class Modes:
             slider = QSlider(Qt.Orientation.Horizontal)
             slider.setRange(-3 * _TICKS, 3 * _TICKS)
             slider.valueChanged.connect(self._slid)
-            self.sliders.append(self._rows.add(slider, f"Mode {number}: {share:.1%}", "From -3 to 3 standard deviations. The label has its share of the variance."))
-        self._columns = {name: values for name, values in model.table().items() if "procrustes" not in name}
+            self.sliders.append(
+                self._rows.add(
+                    slider,
+                    f"Mode {number}: {share:.1%}",
+                    "From -3 to 3 standard deviations. The label has its share of the variance.",
+                )
+            )
+        self._columns = {
+            name: values for name, values in model.table().items() if "procrustes" not in name
+        }
         self.table.show_columns(self._columns)
         names = [name for name in self._columns if "mode" in name] + list(self._columns)[1:2]
         for choice, first in ((self.across, 0), (self.up, 1)):
@@ -82,7 +108,9 @@ class Modes:
         if self.panel.model is not None:
             model = self._model
             self.points = model.shape([slider.value() / _TICKS for slider in self.sliders])
-            figures.draw_points(self.view.cleared(), model.mean, self.points, model.model.body.faces)
+            figures.draw_points(
+                self.view.cleared(), model.mean, self.points, model.model.body.faces
+            )
 
     def _plotted(self) -> Any:
         return np.array([self._columns[choice.value] for choice in (self.across, self.up)]).T
@@ -96,7 +124,13 @@ class Modes:
 
     def _nearest(self, axes: Any, x: float, y: float) -> None:
         places = self._plotted()
-        self.table.selectRow(int(np.linalg.norm((places - (x, y)) / (np.ptp(places, axis=0) + 1e-12), axis=1).argmin()))
+        self.table.selectRow(
+            int(
+                np.linalg.norm(
+                    (places - (x, y)) / (np.ptp(places, axis=0) + 1e-12), axis=1
+                ).argmin()
+            )
+        )
 
     def _chosen(self, row: int) -> None:
         if self.panel.model is not None:
@@ -110,12 +144,15 @@ class Modes:
         lesson = self.panel.models.value.metadata.get(LESSON)
         if self.table.row is None or lesson is None:
             raise ValueError("Choose a specimen of a model that was trained in this window.")
-        viewer, name = self.panel.viewer, self._columns["specimen"][self.table.row].split(" object ")[0]
+        viewer, name = (
+            self.panel.viewer,
+            self._columns["specimen"][self.table.row].split(" object ")[0],
+        )
         for image, _ in lesson.pairs:
             if isinstance(image, Path) and image.name == name:
                 add_layer(viewer, read_layers(str(image))[0])
             for layer in viewer.layers:
-                if name.startswith(f"the layer {layer.name!r}"):
+                if layer.name in (name, name.rpartition(" frame ")[0]):
                     layer.visible, viewer.layers.selection.active = True, layer
                     if (frame := name.rpartition(" frame ")[2]).isdecimal():
                         viewer.dims.set_current_step(viewer.dims.ndim - layer.ndim, int(frame))
@@ -124,4 +161,9 @@ class Modes:
         model = self._model
         if path := file_to_write(self.panel, "morphometrics.csv", "CSV (*.csv)"):
             saving = as_solver("Measuring the model", lambda: model.save(path))
-            self.panel.start(saving, lambda paths: self.panel.say(f"Saved {', '.join(p.name for p in paths)} in {path.parent}."))
+            self.panel.start(
+                saving,
+                lambda paths: self.panel.say(
+                    f"Saved {', '.join(p.name for p in paths)} in {path.parent}."
+                ),
+            )

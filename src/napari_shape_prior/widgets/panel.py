@@ -46,7 +46,12 @@ class Panel(QWidget):
         self.status.setTextFormat(Qt.TextFormat.PlainText)
         self.status.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.status.setWordWrap(True)
-        self._pause = self.button("Pause", "Hold the work. Change a setting, and it goes on with that.", self._toggle, True)
+        self._pause = self.button(
+            "Pause",
+            "Hold the work. Change a setting, and it goes on with that.",
+            self._toggle,
+            True,
+        )
         self._pause.setCheckable(True)
         cancel = self.button("Cancel", "Stop the work, and add nothing.", self.cancel, True)
         layout = QVBoxLayout(self)
@@ -68,7 +73,9 @@ class Panel(QWidget):
         self.pages.addTab(area, title)
         return form
 
-    def button(self, text: str, tip: str, action: Callable[[], object], while_busy: bool = False) -> QPushButton:
+    def button(
+        self, text: str, tip: str, action: Callable[[], object], while_busy: bool = False
+    ) -> QPushButton:
         def pressed() -> None:
             if self.runner.busy and not while_busy:
                 self.say("Still working. Wait, or press Cancel.")
@@ -93,7 +100,9 @@ class Panel(QWidget):
     def say(self, text: str) -> None:
         self.status.setText(text if len(text) < 500 else text[:500] + " …")
 
-    def start(self, solver: Solver[Any], done: Callable[[Any], object], previews: bool = True) -> None:
+    def start(
+        self, solver: Solver[Any], done: Callable[[Any], object], previews: bool = True
+    ) -> None:
         self._done, self.previewed = done, None
         self.runner.start(solver, previews)
         self.say("Starting. The first run after installing also compiles, which takes a while.")
@@ -132,7 +141,14 @@ class Panel(QWidget):
     def _show_preview(self, result: Result) -> None:
         self.previewed = result
         if self._preview is None:
-            self._preview = add_layer(self.viewer, (result.labels, {"name": "moving outlines", "metadata": {DERIVED: True}} | result.placement, "labels"))
+            self._preview = add_layer(
+                self.viewer,
+                (
+                    result.labels,
+                    {"name": "moving outlines", "metadata": {DERIVED: True}} | result.placement,
+                    "labels",
+                ),
+            )
             self._preview.editable = False
         elif self._preview in self.viewer.layers:
             self._preview.data = result.labels

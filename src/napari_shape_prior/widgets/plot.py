@@ -9,7 +9,9 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 class Plot(QWidget):
     """``pointed`` gets the axes and the place of each press, and of each drag."""
 
-    def __init__(self, height: int, pointed: Callable[[Any, float, float], None] | None = None) -> None:
+    def __init__(
+        self, height: int, pointed: Callable[[Any, float, float], None] | None = None
+    ) -> None:
         super().__init__()
         self.setFixedHeight(height)
         self._pointed = pointed

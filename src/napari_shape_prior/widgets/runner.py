@@ -1,7 +1,9 @@
 """Run one solver at a time in the background, and pass on only what the current one says."""
 
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import Any
 
 from napari.qt.threading import GeneratorWorker
@@ -11,7 +13,7 @@ from ..compute.solving import Solver, State, advance
 _PREVIEW_GAP = 0.1
 
 
-def _messages(solver: Solver[Any], previews: bool) -> Iterator[tuple[str, Any]]:
+def _messages(solver: Solver[Any], previews: bool) -> Generator[tuple[str, Any], None, None]:
     """Errors are messages too, since a worker that meets a RuntimeError would never finish."""
     due = 0.0
     try:
@@ -35,6 +37,8 @@ class Runner:
     def __init__(self, receive: Callable[[str, Any], None]) -> None:
         self._receive = receive
         self._worker: Any = None
+        self._going = threading.Event()
+        self._held: list[tuple[str, Any]] = []
 
     @property
     def busy(self) -> bool:
@@ -44,24 +48,41 @@ class Runner:
         self.cancel()
         messages = _messages(solver, previews)
 
-        def work() -> Iterator[tuple[str, Any]]:
-            yield from messages
+        going = self._going = threading.Event()
+        going.set()
 
-        def deliver(message: tuple[str, Any]) -> None:
-            if self._worker is worker:
-                self._worker = None if message[0] in ("done", "error") else worker
-                self._receive(*message)
+        def work() -> Iterator[tuple[str, Any] | None]:
+            with closing(messages):
+                for message in messages:
+                    yield message
+                    while self._worker is worker and not going.wait(0.05):
+                        yield None  # napari can then end the worker when it closes
+                    if self._worker is not worker:
+                        return
+
+        def deliver(message: tuple[str, Any] | None) -> None:
+            if message and self._worker is worker:
+                self._held.append(message)
+                self._pass_on()
 
         worker = self._worker = GeneratorWorker(work)
         worker.yielded.connect(deliver)
-        worker.aborted.connect(messages.close)  # type: ignore[attr-defined]
         worker.start()
 
+    def _pass_on(self) -> None:
+        while self._held and self._going.is_set():
+            kind, value = self._held.pop(0)
+            if kind in ("done", "error"):
+                self._worker = None
+            self._receive(kind, value)
+
     def pause(self, paused: bool) -> None:
+        """While paused, even a result that was already on its way is held back."""
         if self._worker is not None:
-            (self._worker.pause if paused else self._worker.resume)()
+            (self._going.clear if paused else self._going.set)()
+            self._pass_on()
 
     def cancel(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker is not None:
-            worker.quit()
+        """The work stops at its next step, and nothing more is heard of it."""
+        self._worker = None
+        self._held.clear()

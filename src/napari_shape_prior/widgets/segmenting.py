@@ -28,7 +28,9 @@ class SegmentingPanel(ModelPanel):
     needs_model = True
 
     def __init__(self, napari_viewer: Any, method: str) -> None:
-        super().__init__(napari_viewer, method, "" if self.needs_model else "none: follow the image")
+        super().__init__(
+            napari_viewer, method, "" if self.needs_model else "none: follow the image"
+        )
         self.result: Result | None = None
         self.shown: list[Any] = []
         self.starts: LayerChoice | None = None
@@ -42,19 +44,42 @@ class SegmentingPanel(ModelPanel):
         images = LayerChoice(viewer, of_kind("Image"), "", is_input)
         self.image = page.add(images, "Image", "The image to segment.")
         if starts:
-            self.starts = LayerChoice(viewer, of_kind("Points", "Shapes", "Labels"), "none: the model searches", _is_start)
-            page.add(self.starts, "Starts", "A click in each object, a rough outline, or labels. Start k becomes label k.")
-            clicks = self.button("Add clicks", "Add a Points layer, to click once in each object.", partial(self._new, "points", "clicks"))
-            drawing = self.button("Draw starts", "Add a Shapes layer, to draw around each object or along a line.", partial(self._new, "shapes", "starts"))
+            self.starts = LayerChoice(
+                viewer, of_kind("Points", "Shapes", "Labels"), "none: the model searches", _is_start
+            )
+            page.add(
+                self.starts,
+                "Starts",
+                "A click in each object, a rough outline, or labels. Start k becomes label k.",
+            )
+            clicks = self.button(
+                "Add clicks",
+                "Add a Points layer, to click once in each object.",
+                partial(self._new, "points", "clicks"),
+            )
+            drawing = self.button(
+                "Draw starts",
+                "Add a Shapes layer, to draw around each object or along a line.",
+                partial(self._new, "shapes", "starts"),
+            )
             page.add(side_by_side(clicks, drawing))
         if pins:
-            self.pins = LayerChoice(viewer, of_kind("Points"), "none", lambda layer: layer.name.startswith("pins"))
-            pinning = self.button("Add pins", "Add a Points layer, to click where the outline must pass.", partial(self._new, "points", "pins"), True)
+            self.pins = LayerChoice(
+                viewer, of_kind("Points"), "none", lambda layer: layer.name.startswith("pins")
+            )
+            pinning = self.button(
+                "Add pins",
+                "Add a Points layer, to click where the outline must pass.",
+                partial(self._new, "points", "pins"),
+                True,
+            )
             self.pins.setToolTip("Points that the outlines must pass through.")
             page.add(side_by_side(self.pins, pinning), "Pins")
         self.settings = Settings(page, METHODS[self.method].ways[self.way])
         if surface:
-            self.surface = self.settings.more.add(QCheckBox(), "Add a surface", "For a volume, add a Surface layer too.")
+            self.surface = self.settings.more.add(
+                QCheckBox(), "Add a surface", "For a volume, add a Surface layer too."
+            )
         page.add(self.button("Run", "Segment the image. The result comes as new layers.", self.run))
         return page
 
@@ -63,7 +88,9 @@ class SegmentingPanel(ModelPanel):
         look = {"name": name, "ndim": image.ndim} | placement_of(image)
         if kind == "points":
             size = max(3, max(image.level_shapes[0]) / 120)
-            layer = self.viewer.add_points(size=size, face_color="red" if name == "pins" else "yellow", **look)
+            layer = self.viewer.add_points(
+                size=size, face_color="red" if name == "pins" else "yellow", **look
+            )
         else:
             layer = self.viewer.add_shapes(face_color="transparent", edge_color="yellow", **look)
         layer.mode = "add" if kind == "points" else "add_polygon_lasso"
@@ -76,21 +103,38 @@ class SegmentingPanel(ModelPanel):
         image = opened(self.image.required("Image layer"))
         model = self.required_model() if self.needs_model else self.model
         starts = None if self.starts is None or "starts" in changes else opened(self.starts.value)
-        return {"image": image, "model": model, "starts": starts, "way": self.way, "layout": self.settings.layout} | self._changeable() | changes
-
+        return (
+            {
+                "image": image,
+                "model": model,
+                "starts": starts,
+                "way": self.way,
+                "layout": self.settings.layout,
+            }
+            | self._changeable()
+            | changes
+        )
 
     def _changeable(self) -> dict[str, Any]:
-        return {"pins": opened(self.pins.value) if self.pins is not None else None, "settings": self.settings.options}
+        return {
+            "pins": opened(self.pins.value) if self.pins is not None else None,
+            "settings": self.settings.options,
+        }
 
     def run(self, **changes: Any) -> None:
-        self.job, self._name = self.inputs(**changes), f"{self.image.value.name} {self.way.replace('-', ' ')}"
+        self.job, self._name = (
+            self.inputs(**changes),
+            f"{self.image.value.name} {self.way.replace('-', ' ')}",
+        )
         self.start(segmenting(**self.job), self.finished)
 
     def resume(self) -> None:
         """Go on; with a changed setting or with pins, from the outlines as they stand."""
         now = self._changeable() if self.job and self._done == self.finished else {}
         if now and (now["settings"] != self.job["settings"] or now["pins"] is not None):
-            standing = self.previewed if self.previewed and self.previewed.objects else self.job["starts"]
+            standing = (
+                self.previewed if self.previewed and self.previewed.objects else self.job["starts"]
+            )
             self.job |= now | {"starts": standing}
             self.start(segmenting(**self.job), self.finished)
         else:
@@ -101,11 +145,22 @@ class SegmentingPanel(ModelPanel):
         self.result, self.shown = result, []
         if result.objects:
             self.shown = add_result(self.viewer, result, self._name, surface=surface)
-            
+
         count = len(np.unique([item.label for item in result.objects]))
-        found = f"{count} object{'s' * (count != 1)}." if count else "The model found no object. Click one, or add examples like this image."
+        found = (
+            f"{count} object{'s' * (count != 1)}."
+            if count
+            else "The model found no object. Click one, or add examples like this image."
+        )
         self.say(" ".join([found, *result.problems]))
 
     def layer_shown(self, kind: str) -> Any:
         """The last result's layer of a kind, if it is still in the viewer."""
-        return next((layer for layer in self.shown if type(layer).__name__ == kind and layer in self.viewer.layers), None)
+        return next(
+            (
+                layer
+                for layer in self.shown
+                if type(layer).__name__ == kind and layer in self.viewer.layers
+            ),
+            None,
+        )

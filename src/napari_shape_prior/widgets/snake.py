@@ -12,7 +12,13 @@ class SnakePanel(SegmentingPanel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer, "manifold")
         page = self.add_segmenting(pins=True, surface=False)
-        page.add(self.button("Run on", "Go on from the last curves as you edited them, through any pins.", self._run_on))
+        page.add(
+            self.button(
+                "Run on",
+                "Go on from the last curves as you edited them, through any pins.",
+                self._run_on,
+            )
+        )
         self.say("Click in each object, or draw around it or along a line, and press Run.")
 
     def _run_on(self) -> None:

@@ -24,42 +24,89 @@ class StudyPanel(ModelPanel):
         super().__init__(napari_viewer, none="none: follow the image")
         page = self.page("Run a folder")
         self.images = page.add(PathChoice(), "Images", "The folder of images to segment.")
-        self.starts = page.add(PathChoice("none: the model searches"), "Starts", "A folder of clicks or outlines, named like the images.")
-        self.output = page.add(PathChoice(), "Results", "The folder for labels, outlines and measurements. A second run redoes only what changed.")
-        self.way = page.add(Choice([(name, name) for name in CONTOURS]), "Contours", "Which contours a manifold model, or no model, moves.")
+        self.starts = page.add(
+            PathChoice("none: the model searches"),
+            "Starts",
+            "A folder of clicks or outlines, named like the images.",
+        )
+        self.output = page.add(
+            PathChoice(),
+            "Results",
+            "The folder for labels, outlines and measurements. A second run redoes only what changed.",
+        )
+        self.way = page.add(
+            Choice([(name, name) for name in CONTOURS]),
+            "Contours",
+            "Which contours a manifold model, or no model, moves.",
+        )
         self.settings = Settings(page, Options)
-        self.scheduler = self.settings.more.add(QLineEdit(), "Dask scheduler", "The address of a cluster. Empty uses all cores of this machine.")
+        self.scheduler = self.settings.more.add(
+            QLineEdit(),
+            "Dask scheduler",
+            "The address of a cluster. Empty uses all cores of this machine.",
+        )
         running = self.button("Run", "Segment and measure every image.", self._run)
-        page.add(side_by_side(running, self.button("Review results", "Open the Review panel on the results.", self._review)))
+        page.add(
+            side_by_side(
+                running,
+                self.button(
+                    "Review results", "Open the Review panel on the results.", self._review
+                ),
+            )
+        )
         page = self.page("Compare methods")
         self.examples = page.add(Examples(self))
         self.layout_of_examples = Settings(page, Options)
-        page.add(self.button("Compare", "Cross-validate each method on the examples. This takes a few minutes.", self._compare))
+        page.add(
+            self.button(
+                "Compare",
+                "Cross-validate each method on the examples. This takes a few minutes.",
+                self._compare,
+            )
+        )
         self.table = page.add(Table(), tip="Each method's accuracy and time, the best first.")
         self.say("Choose a model and two folders, and press Run.")
 
     def _run(self) -> None:
         model, output = self.model, self.output.required("a folder for the results")
-        settings = {name: value for name, value in asdict(self.settings.layout).items() if value is not None}
+        settings = {
+            name: value for name, value in asdict(self.settings.layout).items() if value is not None
+        }
         if self.way.currentIndex() and (model is None or model.method == "manifold"):
             settings["method"] = self.way.value
 
         def done(outcomes: list[Any]) -> None:
-            notes = [f"{o.image}: {note}" for o in sorted(outcomes, key=lambda o: o.status != "failed") for note in o.notes]
-            self.say(" ".join([summary(outcomes), f"The table is {output / 'measurements.csv'}.", *notes]))
+            notes = [
+                f"{o.image}: {note}"
+                for o in sorted(outcomes, key=lambda o: o.status != "failed")
+                for note in o.notes
+            ]
+            self.say(
+                " ".join(
+                    [summary(outcomes), "The table is measurements.csv, among the results.", *notes]
+                )
+            )
 
-        images, scheduler = self.images.required("a folder of images"), self.scheduler.text().strip() or None
-        self.start(batching(images, output, model, self.starts.value, settings, scheduler=scheduler), done)
+        images, scheduler = (
+            self.images.required("a folder of images"),
+            self.scheduler.text().strip() or None,
+        )
+        self.start(
+            batching(images, output, model, self.starts.value, settings, scheduler=scheduler), done
+        )
 
     def _review(self) -> None:
         output = self.output.required("a folder for the results")
-        _, review = self.viewer.window.add_plugin_dock_widget("napari-shape-prior", "Review", tabify=True)
+        _, review = self.viewer.window.add_plugin_dock_widget(
+            "napari-shape-prior", "Review", tabify=True
+        )
         review.parent().show()
         review.parent().raise_()
         review.folder.value = output
 
     def _compare(self) -> None:
-        steps = comparing(*self.examples.value, self.layout_of_examples.layout)
+        images, labels = self.examples.value
+        steps = comparing(images, labels, self.layout_of_examples.layout)
 
         def solver() -> Solver[tuple[Comparison, Any]]:
             comparison = yield from steps
@@ -70,6 +117,8 @@ class StudyPanel(ModelPanel):
             self.table.show_columns(found[0].table)
             self.viewer.add_image(found[1], name="worst cases", rgb=True, metadata={DERIVED: True})
             self.viewer.reset_view()
-            self.say(f"Recommended: {found[0].trials[0].name}. The new layer shows your outlines in green, and each method's worst in magenta.")
+            self.say(
+                f"Recommended: {found[0].trials[0].name}. The new layer shows your outlines in green, and each method's worst in magenta."
+            )
 
         self.start(solver(), done)

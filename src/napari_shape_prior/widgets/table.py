@@ -24,7 +24,9 @@ class _Columns(QAbstractTableModel):
             return None
         return f"{value:.4g}" if isinstance(value, float) else str(value)
 
-    def headerData(self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
+    def headerData(
+        self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole
+    ) -> str | None:
         wanted = role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
         return self._names[section] if wanted else None
 
@@ -38,18 +40,24 @@ class Table(QTableView):
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QTableView.SelectionMode.SingleSelection)
         self.setMinimumHeight(130)
-        self.verticalHeader().hide()
-        self.verticalHeader().setDefaultSectionSize(22)
-        self.horizontalHeader().setResizeContentsPrecision(20)
+        rows: Any = self.verticalHeader()
+        columns: Any = self.horizontalHeader()
+        rows.hide()
+        rows.setDefaultSectionSize(22)
+        columns.setResizeContentsPrecision(20)
         self.show_columns({})
 
     def show_columns(self, columns: Mapping[str, Sequence[Any]]) -> None:
         self.columns, self._model = columns, _Columns(columns)
         self.setModel(self._model)
         self.resizeColumnsToContents()
-        self.selectionModel().selectionChanged.connect(lambda *_: self.row is None or self._chosen(self.row))
+
+    def selectionChanged(self, selected: Any, deselected: Any) -> None:
+        super().selectionChanged(selected, deselected)
+        if self.row is not None:
+            self._chosen(self.row)
 
     @property
     def row(self) -> int | None:
-        rows = self.selectionModel().selectedRows()
+        rows = self.selectedIndexes()
         return rows[0].row() if rows else None

@@ -22,13 +22,26 @@ class TrainerPanel(ModelPanel):
         super().__init__(napari_viewer, "manifold")
         self.add_training(shapes_alone=True)
         page = self.page("Explore")
-        self.family = page.add(Choice(), "Structure", "A model has one manifold for each recurring structure.")
-        self.embedding = page.add(Plot(240, lambda _, x, y: self.guarded(self.point_at, x, y)), tip="The examples in the embedding. Drag to see the shape at any place.")
+        self.family = page.add(
+            Choice(), "Structure", "A model has one manifold for each recurring structure."
+        )
+        self.embedding = page.add(
+            Plot(240, lambda _, x, y: self.guarded(self.point_at, x, y)),
+            tip="The examples in the embedding. Drag to see the shape at any place.",
+        )
         self.view = page.add(Plot(130), tip="The shape at the red cross.")
         page = self.page("Repair")
-        self.damaged = page.add(LayerChoice(self.viewer, of_kind("Labels"), "", lambda layer: "damaged" in layer.name), "Mask", "A Labels layer with one shape, which may be damaged.")
+        self.damaged = page.add(
+            LayerChoice(self.viewer, of_kind("Labels"), "", lambda layer: "damaged" in layer.name),
+            "Mask",
+            "A Labels layer with one shape, which may be damaged.",
+        )
         self.projection = Settings(page, ProjectionOptions, layout=False)
-        page.add(self.button("Project", "Add the nearest shape on the manifold as a new layer.", self._project))
+        page.add(
+            self.button(
+                "Project", "Add the nearest shape on the manifold as a new layer.", self._project
+            )
+        )
         self.shape: Any = None
         self._drawn: Any = None
         self.models.currentIndexChanged.connect(self._list_families)
@@ -71,11 +84,19 @@ class TrainerPanel(ModelPanel):
         axes.set_axis_off()
 
     def _project(self) -> None:
-        manifold, layer, options = self.manifold, self.damaged.required("Labels layer"), self.projection.options
+        manifold, layer, options = (
+            self.manifold,
+            self.damaged.required("Labels layer"),
+            self.projection.options,
+        )
         mask, name = opened(layer), f"{layer.name} projected"
 
         def done(projection: Projection) -> None:
             add_result(self.viewer, projection.result, name)
-            self.say("Projected, with fit {fit:.2f} and atypicality {atypicality:.2f}.".format(**projection.scores))
+            self.say(
+                "Projected, with fit {fit:.2f} and atypicality {atypicality:.2f}.".format(
+                    **projection.scores
+                )
+            )
 
         self.start(as_solver("Projecting", lambda: manifold.project(mask, **options)), done)

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 from scipy.special import expit
 
-from ..runtime import Array, in_threads, kernel
+from ..runtime import Array, floats, in_threads, kernel
 from ..sampling import as_triples, interpolate_flat, unit
 from ..search.refine import TICKS, peak
 from ..shapes.distance import Shape
@@ -67,7 +67,7 @@ def describe(scene: Scene, probes: Probes, mirror: Array | None = None) -> Array
     """Features (n, f): the patch around each probe, in its own frame and contrast."""
     ndim = probes.positions.shape[1]
     normals = as_triples(probes.normals)
-    first = unit(np.cross(normals, np.float32([1, 0, 0] if ndim == 2 else [0.8, 0.48, 0.36])))
+    first = unit(np.cross(normals, floats([1, 0, 0] if ndim == 2 else [0.8, 0.48, 0.36])))
     frames = np.stack([normals, first, np.cross(normals, first)], 1).astype(np.float32)
     if mirror is not None:
         frames[mirror, 1] *= -1
@@ -76,14 +76,16 @@ def describe(scene: Scene, probes: Probes, mirror: Array | None = None) -> Array
     return out
 
 
-def patches(scene: Scene, positions: Array, frames: Array, grain: Array, taps: Array, spare: int = 0) -> Array:
+def patches(
+    scene: Scene, positions: Array, frames: Array, grain: Array, taps: Array, spare: int = 0
+) -> Array:
     """Per channel: the image at ``taps`` along the rows of ``frames``, its mean and its contrast.
 
     ``spare`` more columns are left for the caller to fill.
     """
     channels, cells = len(scene.levels[0]), as_triples(scene.grid.cells(positions))
     out = np.empty((len(cells), channels * (len(taps) + 2) + spare), np.float32)
-    _patches(*scene.packed, channels, taps, cells, frames, np.float32(grain / scene.grid.step[0]), out)
+    _patches(*scene.packed, channels, taps, cells, frames, floats(grain / scene.grid.step[0]), out)
     return out
 
 
@@ -140,7 +142,7 @@ class BoundaryView:
             seen = self.scene.grid.holds(rim - 1.5) & self.scene.grid.holds(rim + 1.5)
             rim = rim[seen] if seen.any() else rim
             normals = shape.normals(rim)
-            sides = rim[:, None] + grain * np.float32([[-1.5], [1.5]]) * normals[:, None]
+            sides = rim[:, None] + grain * floats([[-1.5], [1.5]]) * normals[:, None]
             parts.append(_across(fits, row, sides, normals))
         inside = expit(self.log_odds(Probes.join(parts))).reshape(-1, 2)
         sizes = np.array([len(part.grain) // 2 for part in parts])
@@ -148,7 +150,9 @@ class BoundaryView:
 
     def across(self, fit: Fits, positions: Array, normals: Array) -> Array:
         """The probability of being inside, at positions (points, k, ndim) along rim normals."""
-        return expit(self.log_odds(_across(fit, 0, positions, normals))).reshape(positions.shape[:2])
+        return expit(self.log_odds(_across(fit, 0, positions, normals))).reshape(
+            positions.shape[:2]
+        )
 
 
 def _across(fits: Fits, row: int, positions: Array, normals: Array) -> Probes:
@@ -161,7 +165,9 @@ def _across(fits: Fits, row: int, positions: Array, normals: Array) -> Probes:
 def place_on(fits: Fits, row: int, positions: Array, normals: Array) -> Array:
     """Points of one fit's boundary, and their normals, in the canonical frame."""
     turn = fits.linear[row] / fits.scale[row]
-    return np.concatenate([(positions - fits.shift[row]) @ turn / fits.scale[row], normals @ turn], 1)
+    return np.concatenate(
+        [(positions - fits.shift[row]) @ turn / fits.scale[row], normals @ turn], 1
+    )
 
 
 @kernel

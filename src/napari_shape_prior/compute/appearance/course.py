@@ -43,7 +43,7 @@ class Course:
         self._oriented = oriented
         shown = [k for k, row in enumerate(specimens) if row]
         most = min(_MOST_IMAGES, len(examples))
-        order = np.random.default_rng(0).permutation(len(examples))
+        order = np.random.default_rng(0).permutation(len(examples)).tolist()
         order = sorted(order, key=lambda k: k not in shown)[:most]
         boxes = [self._box(examples[k], specimens[k]) for k in order]
         cells = np.cumsum([
@@ -53,12 +53,16 @@ class Course:
         count = max(2, int((cells < _MOST_CELLS).sum()))
         self.examples = [examples[k] for k in order[:count]]
         self.specimens = [specimens[k] for k in order[:count]]
-        self.scenes = in_threads(lambda e, box: Scene.of(e.picture, box, self.step), self.examples, boxes)
+        self.scenes = in_threads(
+            lambda e, box: Scene.of(e.picture, box, self.step), self.examples, boxes
+        )
 
     def _box(self, example: Example, specimens: Sequence[Specimen]) -> Box:
         """The part of an image that is near its outlines; all of it, unless it is large."""
         picture = example.picture
-        spans = np.array([corners(s.item.box) for s in specimens] or [[np.array(picture.shape) // 2] * 2])
+        spans = np.array(
+            [corners(s.item.box) for s in specimens] or [(np.array(picture.shape) // 2,) * 2]
+        )
         box = tuple(map(slice, spans[:, 0].min(0), spans[:, 1].max(0)))
         margin = (400 if picture.ndim == 2 else 24) * self.step * pyramid_step(self._first)
         return grown(box, margin / picture.spacing, picture.shape)
@@ -72,13 +76,18 @@ class Course:
         if family is None:
             count = _REGION_ROWS // len(rows)
             parts = in_threads(
-                lambda k: region_lesson(self.scenes[k], self._look, self.specimens[k], self.rims, count, k), rows
+                lambda k: region_lesson(
+                    self.scenes[k], self._look, self.specimens[k], self.rims, count, k
+                ),
+                rows,
             )
             return Lesson.join(parts)
         own = [[s for s in row if s.family == family] for row in self.specimens]
         each = min(_BOUNDARY_ROWS // len(self.rims) // max(sum(map(len, own)), 1) + 1, 20_000)
         parts = in_threads(
-            lambda k: boundary_lesson(self.scenes[k], self.examples[k].picture.spacing, own[k], each, k),
+            lambda k: boundary_lesson(
+                self.scenes[k], self.examples[k].picture.spacing, own[k], each, k
+            ),
             [k for k in rows if own[k]],
         )
         return Lesson.join(parts)

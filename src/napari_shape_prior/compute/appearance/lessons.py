@@ -56,12 +56,18 @@ def region_lesson(
     random, ndim = np.random.default_rng(seed), len(scene.grid.shape)
     plain = look(scene)
     views = int(np.clip(6 * count / np.prod(plain.grid.shape), 1, 16))
-    parts = [_region_rows(plain, np.eye(ndim), scene.middle, specimens, rims, count // views, random)]
+    parts = [
+        _region_rows(plain, np.eye(ndim), scene.middle, specimens, rims, count // views, random)
+    ]
     for _ in range(views - 1):
-        change = np.exp(random.normal(0, 0.12)) * (np.eye(ndim) + random.normal(0, 0.04, (ndim, ndim)))
+        change = np.exp(random.normal(0, 0.12)) * (
+            np.eye(ndim) + random.normal(0, 0.04, (ndim, ndim))
+        )
         matrix = turn(random.normal(0, 0.15 / (ndim - 1), (1, 2 * ndim - 3)))[0] @ change
         seen = look(scene.warped(matrix))
-        parts.append(_region_rows(seen, matrix, scene.middle, specimens, rims, count // views, random))
+        parts.append(
+            _region_rows(seen, matrix, scene.middle, specimens, rims, count // views, random)
+        )
     return Lesson.join(parts)
 
 
@@ -80,9 +86,9 @@ def _region_rows(
     near, held_out = np.zeros(grid.shape, np.float32), np.zeros(grid.shape, bool)
     for specimen in specimens:
         shape, rim = specimen.shape, rims[specimen.family]
-        cells = grid.cells((shape.rim - middle) @ np.linalg.inv(matrix).T + middle)
+        ends = grid.cells((shape.rim - middle) @ np.linalg.inv(matrix).T + middle)
         margin = 3 * rim / grid.step + 1
-        box = box_between(cells.min(0) - margin, cells.max(0) + margin + 1, grid.shape)
+        box = box_between(ends.min(0) - margin, ends.max(0) + margin + 1, grid.shape)
         phi = shape.at((grid.part(box).positions() - middle) @ matrix.T + middle)
         inside, core, edge = classes[specimen.family]
         inside[box] |= phi < 0
@@ -104,12 +110,14 @@ def _region_rows(
         chance += share * weight / max(weight.sum(), 1e-9)
     chance *= 1 + 2 * contacts
     if not np.array_equal(matrix, np.eye(len(matrix))):
-        chance *= grid.holds((grid.positions() - np.float32(middle)) @ np.float32(matrix.T) + middle)
+        chance *= grid.holds(
+            (grid.positions() - np.float32(middle)) @ np.float32(matrix.T) + middle
+        )
     drawn = random.choice(chance.size, count, p=chance.ravel() / chance.sum())
     cells = np.unravel_index(np.sort(drawn), grid.shape)
     gain = np.exp(random.normal(0, 0.35, count)).astype(np.float32)
     lift = random.normal(0, 0.04, count).astype(np.float32)
-    truth = classes[:, :2].reshape(-1, *grid.shape)[(slice(None), *cells)].T
+    truth = classes[:, :2].reshape(-1, chance.size)[:, np.sort(drawn)].T
     return Lesson(features.at(np.transpose(cells), gain, lift), truth, held_out[cells])
 
 
@@ -127,7 +135,9 @@ def boundary_lesson(
         normals = unit(unit(smooth) + random.normal(0, 0.15, rim.shape))
         grain = grain_of(shape.depth * np.exp(random.normal(0, 0.12, each)))
         wide = random.random(each) < 0.4
-        offset = random.normal(0, 1, each) * np.where(wide, 2 * grain + 0.2 * shape.depth, 2 * grain)
+        offset = random.normal(0, 1, each) * np.where(
+            wide, 2 * grain + 0.2 * shape.depth, 2 * grain
+        )
         positions = rim + np.maximum(offset, -shape.depth)[:, None] * normals
         pixels = np.round(positions / spacing)
         inverse = np.linalg.inv(specimen.linear)

@@ -1,6 +1,7 @@
 """Region appearance: from the look of a cell and its surroundings, is it in an object?"""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -81,7 +82,9 @@ class RegionAppearance:
         unsure = ((glance[::2] > -4) & (glance[1::2] < 5)).any(0)
         first, step = np.zeros(ndim), np.full(ndim, 1 / _GLANCE)
         maps = np.array([resample(values, first, step, shape) for values in glance])
-        closer = np.nonzero(resample(ndimage.binary_dilation(unsure), first, step, shape) > 0.4)
+        closer: Any = np.nonzero(
+            resample(ndimage.binary_dilation(unsure), first, step, shape) > 0.4
+        )
         maps[(slice(None), *closer)] = self._evaluate(features, np.transpose(closer)).T
         return maps.reshape(-1, 2, *shape), features.grid
 

@@ -50,7 +50,9 @@ class Scene:
         """The scene that shows at ``x`` what this one has at ``middle + matrix @ (x - middle)``."""
         offsets = self.grid.positions() - np.float32(self.middle)
         cells = self.grid.cells(offsets @ np.float32(matrix.T) + np.float32(self.middle))
-        return Scene(pyramid(np.array([sample(c, cells) for c in self.levels[0]]), DEPTH), self.grid)
+        return Scene(
+            pyramid(np.array([sample(c, cells) for c in self.levels[0]]), DEPTH), self.grid
+        )
 
     @property
     def middle(self) -> Array:

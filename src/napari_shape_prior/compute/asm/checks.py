@@ -21,10 +21,14 @@ def check_counts(names: Sequence[str], specimens: Sequence[Array]) -> None:
     usual = Counter(len(points) for points in specimens).most_common(1)[0][0]
     for name, points in zip(names, specimens):
         if len(points) != usual:
-            raise ValueError(f"{name} has {len(points)} landmarks, where the others have {usual}. Digitise it again, or leave it out.")
+            raise ValueError(
+                f"{name} has {len(points)} landmarks, where the others have {usual}. Digitise it again, or leave it out."
+            )
         known = points[~np.isnan(points).any(1)]
         if len(known) < 3 or not centroid_size(known):
-            raise ValueError(f"{name} has fewer than 3 distinct landmarks. Place more, or leave it out.")
+            raise ValueError(
+                f"{name} has fewer than 3 distinct landmarks. Place more, or leave it out."
+            )
 
 
 def check_order(names: Sequence[str], specimens: Array) -> None:
@@ -33,21 +37,27 @@ def check_order(names: Sequence[str], specimens: Array) -> None:
     if len(whole) < 2:
         raise ValueError("Fewer than 2 specimens have all their landmarks. Complete some more.")
     some = whole[:: len(whole) // 30 + 1]
-    typical = some[np.argmin([np.median([_misfit(a, b) for b in some]) for a in some])]
+    typical = some[np.argmin([np.median([misfit(a, b) for b in some]) for a in some])]
     median = np.median([aligned_to(points, typical) for points in whole], 0)
-    misfits = np.array([_misfit(points, median) for points in specimens])
-    for name, points, misfit in zip(names, specimens, misfits):
-        if misfit < 1.5 * np.median(misfits) + 1e-6:
+    misfits = np.array([misfit(points, median) for points in specimens])
+    for name, points, off in zip(names, specimens, misfits):
+        if off < 1.5 * np.median(misfits) + 1e-6:
             continue
-        if _misfit(mirrored(points), median) < 0.4 * misfit:
-            raise ValueError(f"{name} is a mirror image of the other specimens. Flip it with its image, or leave it out.")
+        if misfit(mirrored(points), median) < 0.4 * off:
+            raise ValueError(
+                f"{name} is a mirror image of the other specimens. Flip it with its image, or leave it out."
+            )
         order = _best_order(points, median)
-        if _misfit(points[order], median) < 0.6 * misfit:
-            moved = ", ".join(str(k + 1) for k in np.flatnonzero(order != np.arange(len(order)))[:12])
-            raise ValueError(f"{name} has its landmarks in another order than the other specimens: see {moved}. Renumber them, or leave it out.")
+        if misfit(points[order], median) < 0.6 * off:
+            moved = ", ".join(
+                str(k + 1) for k in np.flatnonzero(order != np.arange(len(order)))[:12]
+            )
+            raise ValueError(
+                f"{name} has its landmarks in another order than the other specimens: see {moved}. Renumber them, or leave it out."
+            )
 
 
-def _misfit(points: Array, mean: Array) -> float:
+def misfit(points: Array, mean: Array) -> float:
     known = ~np.isnan(points).any(1)
     moved = similarity_between(points[known], mean[known])(points[known])
     return float(np.linalg.norm(moved - mean[known]) / centroid_size(mean[known]))
@@ -63,7 +73,7 @@ def _best_order(points: Array, mean: Array) -> Array:
             found = linear_sum_assignment(cdist(theirs, placed, "sqeuclidean"))[1]
             placed = similarity_between(own[found], theirs)(own)
         tried.append(found)
-    order[known] = known[min(tried, key=lambda found: _misfit(own[found], theirs))]
+    order[known] = known[min(tried, key=lambda found: misfit(own[found], theirs))]
     return order
 
 

@@ -58,10 +58,20 @@ def lines_of(faces: Array, points: Array, rotation: Array) -> Array:
 class Fitter:
     """One object in one scene. ``fits`` are what the search found for each family."""
 
-    def __init__(self, model: AsmModel, scene: Scene, fits: list[Fits], mirror: bool, learned: bool) -> None:
-        self.model, self.scene, self.fits, self.mirror, self.learned = model, scene, fits, mirror, learned
+    def __init__(
+        self, model: AsmModel, scene: Scene, fits: list[Fits], mirror: bool, learned: bool
+    ) -> None:
+        self.model, self.scene, self.fits, self.mirror, self.learned = (
+            model,
+            scene,
+            fits,
+            mirror,
+            learned,
+        )
 
-    def rounds(self, points: Array, freedom: float, pins: dict[int, Array], scales: range = range(SCALES)) -> Iterator[Fitted]:
+    def rounds(
+        self, points: Array, freedom: float, pins: dict[int, Array], scales: range = range(SCALES)
+    ) -> Iterator[Fitted]:
         """The shape after each round. ``pins`` hold some points, by index, at given positions."""
         for scale in scales:
             for _ in range(1 if self.model.has_outline else 2):
@@ -84,7 +94,11 @@ class Fitter:
         for index, position in pins.items():
             points[index] = position
         visible = self.scene.grid.holds(points)
-        return Fitted(points, self.mirror, float((seen.strength * agreement)[visible].sum() / max(visible.sum(), len(points) / 2)))
+        return Fitted(
+            points,
+            self.mirror,
+            float((seen.strength * agreement)[visible].sum() / max(visible.sum(), len(points) / 2)),
+        )
 
     def _pinned(self, seen: Sighting, pins: dict[int, Array], points: Array) -> Sighting:
         for index, position in pins.items():
@@ -99,7 +113,11 @@ class Fitter:
         back, precision = pose.inverse, pose.linear.T @ seen.precision @ pose.linear
         shape, targets = back(points), back(seen.positions)
         held = np.trace(precision, axis1=1, axis2=2) > 1e8
-        share = min(1, _INDEPENDENT_POINTS[points.shape[1]] * len(self.fits) / len(points)) if model.has_outline else 1
+        share = (
+            min(1, _INDEPENDENT_POINTS[points.shape[1]] * len(self.fits) / len(points))
+            if model.has_outline
+            else 1
+        )
         weight = np.ones(len(points))
         for _ in range(3):
             blocks = precision * (share * weight)[:, None, None]
@@ -110,7 +128,9 @@ class Fitter:
 
     def look(self, points: Array, scale: int) -> Sighting:
         model = self.model
-        grain = max(float(model.grains[scale] * centroid_size(points)), 0.5 * self.scene.grid.step[0])
+        grain = max(
+            float(model.grains[scale] * centroid_size(points)), 0.5 * self.scene.grid.step[0]
+        )
         linear = pose_of(model.points.mean, points, self.mirror).linear
         rotation = linear / np.linalg.norm(linear[0])
         lines = lines_of(model.faces, points, rotation)
@@ -120,33 +140,55 @@ class Fitter:
         positions = points[:, None] + tries
         if self.learned:
             flat = positions.reshape(-1, points.shape[1])
-            odds = model.spots[scale](spots_at(self.scene, flat, rotation, np.full(len(flat), grain)))
+            odds = model.spots[scale](
+                spots_at(self.scene, flat, rotation, np.full(len(flat), grain))
+            )
             likelihood = expit(np.einsum("ptp->pt", odds.reshape(len(points), -1, len(points))))
         else:
-            likelihood = model.profiles.likelihood(scale, profiles_at(self.scene, positions, lines, grain))
+            likelihood = model.profiles.likelihood(
+                scale, profiles_at(self.scene, positions, lines, grain)
+            )
         best = tries[(likelihood * np.exp(-((tries / grain / 6) ** 2).sum(1))).argmax(1)]
-        shares = (likelihood**2 + 1e-12) * (np.linalg.norm(tries - best[:, None], axis=2) < 2.5 * grain)
+        shares = (likelihood**2 + 1e-12) * (
+            np.linalg.norm(tries - best[:, None], axis=2) < 2.5 * grain
+        )
         shares /= shares.sum(1, keepdims=True)
         offset = shares @ tries
-        spread = np.einsum("pt,pti,ptj->pij", shares, tries - offset[:, None], tries - offset[:, None])
+        spread = np.einsum(
+            "pt,pti,ptj->pij", shares, tries - offset[:, None], tries - offset[:, None]
+        )
         strength = np.minimum(likelihood.max(1) / 0.6, 1) * self.scene.grid.holds(points)
-        precision = np.linalg.inv(spread + (0.4 * grain) ** 2 * np.eye(len(rotation))) * strength[:, None, None]
+        precision = (
+            np.linalg.inv(spread + (0.4 * grain) ** 2 * np.eye(len(rotation)))
+            * strength[:, None, None]
+        )
         return Sighting(points + offset, precision, strength)
 
     def _along_normals(self, points: Array, lines: Array, scale: int, grain: float) -> Sighting:
         normals, reach = lines[:, 0], 3 * grain
         positions = points[:, None] + reach * TICKS[:, None] * normals[:, None]
         if self.learned:
-            inside = np.concatenate([self._inside(k, positions, normals) for k in range(len(self.fits))])
-            offsets, weights = peak(np.pad(inside, ((0, 0), (1, 1)), "edge")[None], np.array([reach]))
+            inside = np.concatenate(
+                [self._inside(k, positions, normals) for k in range(len(self.fits))]
+            )
+            offsets, weights = peak(
+                np.pad(inside, ((0, 0), (1, 1)), "edge")[None], np.array([reach])
+            )
             offset, strength = offsets[0], np.minimum(weights[0] * 1.2, 1)
         else:
-            likelihood = self.model.profiles.likelihood(scale, profiles_at(self.scene, positions, lines, grain))
-            offset, strength = reach * likelihood**2 @ TICKS / (likelihood**2).sum(1), likelihood.max(1)
+            likelihood = self.model.profiles.likelihood(
+                scale, profiles_at(self.scene, positions, lines, grain)
+            )
+            offset, strength = (
+                reach * likelihood**2 @ TICKS / (likelihood**2).sum(1),
+                likelihood.max(1),
+            )
         strength = strength * self.scene.grid.holds(points)
         across = normals[:, :, None] * normals[:, None]
         # A little hold along the outline keeps points from sliding where the image cannot tell.
-        precision = (across * strength[:, None, None] + 0.01 * np.eye(len(across[0]))) / (1.0 * grain) ** 2
+        precision = (across * strength[:, None, None] + 0.01 * np.eye(len(across[0]))) / (
+            1.0 * grain
+        ) ** 2
         return Sighting(points + offset[:, None] * normals, precision, strength)
 
     def _inside(self, family: int, positions: Array, normals: Array) -> Array:

@@ -1,5 +1,7 @@
 """Outlines and surfaces as points joined by faces: segments in 2D and triangles in 3D."""
 
+import itertools
+
 import numpy as np
 from scipy.sparse import csr_array
 from skimage.measure import marching_cubes
@@ -23,7 +25,12 @@ def mesh_of(shape: Shape) -> tuple[Array, Array]:
         rings = [along(ring, np.arange(n) / n) for ring, n in zip(rings, counts) if n >= 6]
         firsts = np.cumsum([0] + [len(ring) for ring in rings])
         points = np.concatenate(rings)
-        faces = np.concatenate([np.c_[np.arange(a, b), np.roll(np.arange(a, b), -1)] for a, b in zip(firsts, firsts[1:])])
+        faces = np.concatenate(
+            [
+                np.c_[np.arange(a, b), np.roll(np.arange(a, b), -1)]
+                for a, b in itertools.pairwise(firsts)
+            ]
+        )
     else:
         step = shape.grid.step * np.sqrt(len(shape.rim) / _POINTS[3])
         low, high = shape.rim.min(0) - 1.5 * step, shape.rim.max(0) + 1.5 * step
@@ -90,4 +97,6 @@ def _pierce(triangles: Array, winding: Array) -> None:
                 b = (uz * (y - t[0, 1]) - uy * (z - t[0, 0])) / area
                 if a >= 0 and b >= 0 and a + b <= 1:
                     x = t[0, 2] + a * (t[1, 2] - t[0, 2]) + b * (t[2, 2] - t[0, 2])
-                    winding[z, y, min(max(int(np.ceil(x)), 0), winding.shape[2] - 1)] += 1 if area > 0 else -1
+                    winding[z, y, min(max(int(np.ceil(x)), 0), winding.shape[2] - 1)] += (
+                        1 if area > 0 else -1
+                    )

@@ -30,20 +30,30 @@ __all__ = ["Body", "judge", "segment", "train"]
 def judge(picture: Picture, model: AsmModel, items: Sequence[Object]) -> list[Object]:
     """Score outlines. Objects that still have their fitted points keep their scores."""
     judged = judging.judge(picture, model.finder, items)
-    return [old if old.points is not None and old.scores else new for old, new in zip(items, judged)]
+    return [
+        old if old.points is not None and old.scores else new for old, new in zip(items, judged)
+    ]
 
 
 def segment(
-    picture: Picture, model: AsmModel, starts: Sequence[Start] | None, options: AsmOptions, pins: Array
+    picture: Picture,
+    model: AsmModel,
+    starts: Sequence[Start] | None,
+    options: AsmOptions,
+    pins: Array,
 ) -> Solver[Result]:
     """Fit the model at each start, or wherever the search finds it.
 
     A start that has the model's points is fitted on from those. A pin holds the point nearest to it.
     """
     several = len(model.finder.families) > 1
-    members = yield from part_of(find(picture, model.finder, starts, ContourOptions(), whole=several), 0, 0.5)
+    members = yield from part_of(
+        find(picture, model.finder, starts, ContourOptions(), whole=several), 0, 0.5
+    )
     groups = [members] if several else [[member] for member in members if member.label]
-    drawn = {s.label: s.item.points * picture.spacing for s in starts or [] if s.item.points is not None}
+    drawn = {
+        s.label: s.item.points * picture.spacing for s in starts or [] if s.item.points is not None
+    }
     learned = model.learned if options.appearance == "auto" else options.appearance == "learned"
     begun = [_begin(model, group, drawn, learned) for group in groups]
     held = _held(pins, [points for _, points in begun])
@@ -63,7 +73,9 @@ def segment(
     return Result(picture.shape, tuple(done), tuple(problems))
 
 
-def _begin(model: AsmModel, group: list[Member], drawn: dict[int, Array], learned: bool) -> tuple[Fitter, Array]:
+def _begin(
+    model: AsmModel, group: list[Member], drawn: dict[int, Array], learned: bool
+) -> tuple[Fitter, Array]:
     """A fitter, and its first points."""
     view, fits = group[0].sight.boundary, [member.fit for member in group]
     assert view is not None
@@ -92,12 +104,18 @@ def _held(pins: Array, shapes: list[Array]) -> list[dict[int, Array]]:
     return held
 
 
-def _result(picture: Picture, model: AsmModel, done: list[Object], group: list[Member], fitted: Fitted) -> Result:
+def _result(
+    picture: Picture, model: AsmModel, done: list[Object], group: list[Member], fitted: Fitted
+) -> Result:
     return Result(picture.shape, (*done, *_objects(picture, model, group, fitted)))
 
 
-def _objects(picture: Picture, model: AsmModel, group: list[Member], fitted: Fitted) -> list[Object]:
-    aligned = aligned_to(mirrored(fitted.points) if fitted.mirror else fitted.points, model.points.mean)
+def _objects(
+    picture: Picture, model: AsmModel, group: list[Member], fitted: Fitted
+) -> list[Object]:
+    aligned = aligned_to(
+        mirrored(fitted.points) if fitted.mirror else fitted.points, model.points.mean
+    )
     weights = model.points.weights(aligned)
     usual = np.quantile(np.linalg.norm(model.aligned - model.points.mean, axis=(1, 2)), 0.95)
     scores = {

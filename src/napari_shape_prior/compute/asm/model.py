@@ -67,10 +67,14 @@ class AsmModel:
         """Loadings of smooth deformations, about as large as what a new specimen brings anew."""
         mean = self.points.mean
         (count, ndim), radius = mean.shape, float(np.sqrt(mean.var(0).sum()))
-        kernel = np.exp(-cdist(mean, mean, "sqeuclidean") / (0.7 * radius) ** 2) * (self.part[:, None] == self.part)
+        kernel = np.exp(-cdist(mean, mean, "sqeuclidean") / (0.7 * radius) ** 2) * (
+            self.part[:, None] == self.part
+        )
         modes = min(_SMOOTH_MODES[ndim] * (int(self.part.max()) + 1), count)
         values, vectors = eigh(kernel, subset_by_index=(count - modes, count - 1))
-        spread = np.sqrt(self.points.variances.sum() / mean.size * 2 / len(self.names)) + 0.002 * radius
+        spread = (
+            np.sqrt(self.points.variances.sum() / mean.size * 2 / len(self.names)) + 0.002 * radius
+        )
         waves = (vectors * np.sqrt(np.maximum(values, 0))).T * spread
         return np.concatenate([waves[:, :, None] * axis for axis in np.eye(ndim)])
 

@@ -30,7 +30,10 @@ def quality(model: PointModel, aligned: Array) -> dict[str, list[float]]:
         missed += [_apart(others.shape(weights[: m + 1]), aligned[k]) for m in range(count)]
     drawn = np.random.default_rng(0).normal(size=(_DRAWN, count)) * np.sqrt(model.variances)
     some = aligned[:: len(aligned) // 200 + 1]
-    strange = [np.mean([_apart(some, s).min() for s in model.shape(drawn[:, : m + 1])]) for m in range(count)]
+    strange = [
+        np.mean([_apart(some, s).min() for s in model.shape(drawn[:, : m + 1])])
+        for m in range(count)
+    ]
     return {
         "modes": list(range(1, count + 1)),
         "variance": model.variances.tolist(),

@@ -30,7 +30,9 @@ def procrustes(specimens: Array) -> Array:
         if np.abs(mean - before).max() < 1e-10:
             break
     centred = specimens - specimens.mean(1, keepdims=True)
-    facing = similarity_between(mean, (centred / centroid_size(centred)[:, None, None]).mean(0), scaled=False)
+    facing = similarity_between(
+        mean, (centred / centroid_size(centred)[:, None, None]).mean(0), scaled=False
+    )
     return aligned @ facing.linear.T
 
 
@@ -50,13 +52,22 @@ class PointModel:
     def fit(cls, aligned: Array, modes: int = 0) -> "PointModel":
         """PCA of aligned shapes. With ``modes`` of zero, as many as hold nearly all the variance."""
         mean = aligned.mean(0)
-        _, singular, directions = np.linalg.svd((aligned - mean).reshape(len(aligned), -1), full_matrices=False)
+        _, singular, directions = np.linalg.svd(
+            (aligned - mean).reshape(len(aligned), -1), full_matrices=False
+        )
         variances = singular**2 / max(len(aligned) - 1, 1)
         enough = int(np.searchsorted(variances.cumsum(), _KEPT_VARIANCE * variances.sum())) + 1
         count = max(min(modes or enough, len(aligned) - 1, mean.size - 1), 1)
-        directions *= np.sign(directions[np.arange(len(directions)), np.abs(directions).argmax(1)])[:, None]
+        directions *= np.sign(directions[np.arange(len(directions)), np.abs(directions).argmax(1)])[
+            :, None
+        ]
         noise = max(float(variances[count:].sum()) / (mean.size - count), 1e-14)
-        return cls(mean, directions[:count].reshape(count, *mean.shape), np.maximum(variances[:count], 2 * noise), noise)
+        return cls(
+            mean,
+            directions[:count].reshape(count, *mean.shape),
+            np.maximum(variances[:count], 2 * noise),
+            noise,
+        )
 
     @property
     def loadings(self) -> Array:
@@ -79,9 +90,11 @@ class PointModel:
 
     def complete(self, points: Array) -> Array:
         """Fill in the points that are NaN with their posterior mean, in the pose of the others."""
-        known = ~np.isnan(points).any(1)
+        known = np.asarray(~np.isnan(points).any(1))
         if known.sum() < points.shape[1]:
-            raise ValueError(f"Only {known.sum()} landmarks are placed. Place at least {points.shape[1]}.")
+            raise ValueError(
+                f"Only {known.sum()} landmarks are placed. Place at least {points.shape[1]}."
+            )
         shape, seen = self.mean, np.nan_to_num(points)
         precision = known[:, None, None] * np.eye(points.shape[1]) / self.noise
         for _ in range(1 if known.all() else 20):
@@ -102,7 +115,9 @@ def posterior(loadings: Array, offsets: Array, precision: Array) -> tuple[Array,
     return np.linalg.solve(system, weighted @ offsets.ravel()), system
 
 
-def posed_posterior(mean: Array, loadings: Array, now: Array, seen: Array, precision: Array) -> Array:
+def posed_posterior(
+    mean: Array, loadings: Array, now: Array, seen: Array, precision: Array
+) -> Array:
     """The most probable shape, when small changes in the pose of the shape ``now`` are free too."""
     count, ndim = mean.shape
     moves = [np.tile(axis, (count, 1)) / np.sqrt(count) for axis in np.eye(ndim)] + [now]

@@ -15,13 +15,17 @@ from .pdm import pose_of
 
 def first_points(model: AsmModel, fits: Sequence[Fits]) -> tuple[Array, bool]:
     """The anchors' points as the search placed them, and whether they are a mirror image."""
-    points = np.concatenate([fit.carry(own[fit.anchor[0]]) for fit, own in zip(fits, model.anchored)])
+    points = np.concatenate(
+        [fit.carry(own[fit.anchor[0]]) for fit, own in zip(fits, model.anchored)]
+    )
     if not model.has_outline or len(fits) > 1:
         return points, False
     return points, bool(np.linalg.det(fits[0].linear[0]) < 0)
 
 
-def best_landmarks(model: AsmModel, scene: Scene, fits: list[Fits], points: Array, learned: bool) -> Fitted:
+def best_landmarks(
+    model: AsmModel, scene: Scene, fits: list[Fits], points: Array, learned: bool
+) -> Fitted:
     """The best of several ways to lay landmarks on what the search found, at the coarsest scale.
 
     The search sees only the landmarks' hull, which may fit as well when it is turned.

@@ -17,7 +17,9 @@ def profiles_at(scene: Scene, positions: Array, lines: Array, grain: float) -> A
     level = int(np.clip(np.log2(grain / scene.grid.step[0]) + 1, 0, DEPTH))
     places = positions[:, :, None, None] + grain * _ALONG[:, None] * lines[:, None, :, None]
     cells = scene.grid_of(level).cells(places)
-    slopes = np.concatenate([np.diff(sample(channel, cells)) for channel in scene.levels[level]], -1)
+    slopes = np.concatenate(
+        [np.diff(sample(channel, cells)) for channel in scene.levels[level]], -1
+    )
     slopes = slopes.reshape(*positions.shape[:2], -1)
     return slopes / (np.abs(slopes).sum(-1, keepdims=True) + np.float32(0.02))
 

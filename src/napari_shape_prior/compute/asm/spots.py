@@ -10,7 +10,10 @@ from ..runtime import Array
 from ..sampling import as_triples, unit
 from ..shapes.pose import turn
 
-_RINGS = {2: ((1, 6), (2, 10), (3.3, 14), (5, 16), (7.5, 16), (11, 16), (16, 12)), 3: ((1, 6), (2.2, 18), (4, 26), (7, 26), (11, 14))}
+_RINGS = {
+    2: ((1, 6), (2, 10), (3.3, 14), (5, 16), (7.5, 16), (11, 16), (16, 12)),
+    3: ((1, 6), (2.2, 18), (4, 26), (7, 26), (11, 14)),
+}
 
 
 @cache
@@ -21,7 +24,9 @@ def _taps(ndim: int) -> Array:
     cube = unit(cube[np.argsort(np.abs(cube).sum(1), kind="stable")][1:])
     for radius, count in _RINGS[ndim]:
         angles = (np.arange(count) + radius) * 2 * np.pi / count
-        directions = np.c_[np.zeros(count), np.sin(angles), np.cos(angles)] if ndim == 2 else cube[:count]
+        directions = (
+            np.c_[np.zeros(count), np.sin(angles), np.cos(angles)] if ndim == 2 else cube[:count]
+        )
         rows += [[*radius * direction, np.log2(max(radius / 2.2, 1))] for direction in directions]
     return np.array(rows, np.float32)
 
@@ -35,7 +40,12 @@ def spots_at(scene: Scene, positions: Array, rotations: Array, grain: Array) -> 
 
 
 def spot_lesson(
-    scene: Scene, points: Array, rotation: Array, grain: float, count: int, random: np.random.Generator
+    scene: Scene,
+    points: Array,
+    rotation: Array,
+    grain: float,
+    count: int,
+    random: np.random.Generator,
 ) -> tuple[Array, Array]:
     """Places near landmarks and anywhere about them, with which landmarks each is on."""
     ndim = points.shape[1]
@@ -44,4 +54,6 @@ def spot_lesson(
     rotations = rotation @ turn(random.normal(0, 0.1, (count, 2 * ndim - 3)))
     grains = grain * np.exp(random.normal(0, 0.1, count))
     apart = np.linalg.norm(positions[:, None] - points, axis=2) / grain
-    return spots_at(scene, positions, rotations, grains), random.random(apart.shape) < np.exp(-0.5 * (apart / 1.0) ** 2)
+    return spots_at(scene, positions, rotations, grains), random.random(apart.shape) < np.exp(
+        -0.5 * (apart / 1.0) ** 2
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..appearance.lessons import Specimen as Outlined
 from ..appearance.network import Learner
 from ..appearance.scene import Scene
 from ..examples import Example
@@ -14,8 +15,9 @@ from ..results import Object
 from ..runtime import Array, in_threads
 from ..search.outlines import likest
 from ..shapes.distance import Shape
+from ..shapes.polygons import signed_area
 from ..solving import Solver, State, part_of
-from .checks import check_counts, check_order, check_topology
+from .checks import check_counts, check_order, check_topology, misfit
 from .correspondence import corresponding
 from .fitting import Fitter, lines_of
 from .model import SCALES, AsmModel
@@ -25,6 +27,8 @@ from .spots import spot_lesson
 
 _SPOT_ROWS = 300_000
 _MOST_JUDGED = 16
+_MOST_DRAWN = 170
+"""Vertices; an ellipse has more, and they mean nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +43,18 @@ class Specimen:
     held_out: bool
 
 
-def train(examples: Sequence[Example], structures: bool, options: AsmTrainingOptions) -> Solver[AsmModel]:
+def train(
+    examples: Sequence[Example], structures: bool, options: AsmTrainingOptions
+) -> Solver[AsmModel]:
     if not examples[0].has_image:
-        raise ValueError("An active shape model learns from images too. Give those with the labels.")
+        raise ValueError(
+            "An active shape model learns from images too. Give those with the labels."
+        )
     given = any(item.points is not None for example in examples for item in example.objects)
     examples = _completed(examples) if given else _checked(examples, structures)
-    learner = yield from part_of(apprentice(examples, structures, ManifoldOptions(), structures), 0, 0.4)
+    learner = yield from part_of(
+        apprentice(examples, structures, ManifoldOptions(), structures), 0, 0.4
+    )
     yield State("Finding corresponding points", 0.4)
     specimens, part, faces, anchored = _specimens(learner, examples, given, structures)
     unmirrored = np.array([mirrored(s.points) if s.mirror else s.points for s in specimens])
@@ -59,7 +69,21 @@ def train(examples: Sequence[Example], structures: bool, options: AsmTrainingOpt
     spots = _spot_learners(shown, points.mean, grains) if given else []
     yield from part_of(_study(spots, False, [256] * 3 + [512] * 3 + [1024] * 2), 0.45, 0.7)
     names = tuple(s.name for s in specimens)
-    model = AsmModel(learner.trial, points, part, faces, anchored, grains, Profiles.fit(seen), (), True, 1.0, names, aligned, sizes)
+    model = AsmModel(
+        learner.trial,
+        points,
+        part,
+        faces,
+        anchored,
+        grains,
+        Profiles.fit(seen),
+        (),
+        True,
+        1.0,
+        names,
+        aligned,
+        sizes,
+    )
     if 0 < held_out.sum() < len(held_out) - 1:
         yield State("Comparing kinds of appearance", 0.7)
         known = PointModel.fit(aligned[[not s.held_out for s in specimens]], options.modes)
@@ -76,14 +100,18 @@ def _completed(examples: Sequence[Example]) -> list[Example]:
     """Check given landmarks, and fill in the missing ones from the complete specimens."""
     for example in examples:
         if len(example.objects) != 1 or example.objects[0].points is None:
-            raise ValueError(f"{example.name} has no landmarks, where the others have. Give each image one set.")
+            raise ValueError(
+                f"{example.name} has no landmarks, where the others have. Give each image one set."
+            )
     names = [example.name for example in examples]
     found = [np.asarray(e.objects[0].points) * e.picture.spacing for e in examples]
     check_counts(names, found)
     check_order(names, np.array(found))
     whole = PointModel.fit(procrustes(np.array([p for p in found if not np.isnan(p).any()])))
     return [
-        replace(e, objects=(Object.of_points(whole.complete(p) / e.picture.spacing, e.picture.shape),))
+        replace(
+            e, objects=(Object.of_points(whole.complete(p) / e.picture.spacing, e.picture.shape),)
+        )
         for e, p in zip(examples, found)
     ]
 
@@ -93,7 +121,9 @@ def _checked(examples: Sequence[Example], structures: bool) -> Sequence[Example]
     for label in labels:
         own = [next((item for item in e.objects if item.label == label), None) for e in examples]
         if None in own:
-            raise ValueError(f"{examples[own.index(None)].name} lacks label {label}, which the others have. Outline it, or leave the image out.")
+            raise ValueError(
+                f"{examples[own.index(None)].name} lacks label {label}, which the others have. Outline it, or leave the image out."
+            )
         check_topology([e.name for e in examples], [item for item in own if item])
     return examples
 
@@ -103,12 +133,29 @@ def _specimens(
 ) -> tuple[list[Specimen], Array, Array, tuple[Array, ...]]:
     """The specimens, each point's family, the faces, and each family's points on its anchors."""
     found: dict[tuple[int, int], list[tuple[Array, bool, Shape, bool]]] = {}
-    parts, faces, anchored = [], [], []
-    for number, (family, places) in enumerate(zip(learner.trial.families, learner.places)):
-        own, manifold = [learner.specimens[k][j] for k, j in places], learner.families[number].manifold
+    parts: list[int] = []
+    faces, anchored = [], []
+    for number, (_family, places) in enumerate(zip(learner.trial.families, learner.places)):
+        own, manifold = (
+            [learner.specimens[k][j] for k, j in places],
+            learner.families[number].manifold,
+        )
+        drawn: list[Array] = []
         if given:
-            posed = [np.asarray(s.item.points) * examples[k].picture.spacing for s, (k, _) in zip(own, places)]
-            canonical = np.array([(p - s.shape.centre) @ np.linalg.inv(s.linear).T for p, s in zip(posed, own)])
+            posed = [
+                np.asarray(s.item.points) * examples[k].picture.spacing
+                for s, (k, _) in zip(own, places)
+            ]
+            canonical = np.array(
+                [(p - s.shape.centre) @ np.linalg.inv(s.linear).T for p, s in zip(posed, own)]
+            )
+        elif drawn := _as_drawn([(examples[k], s) for s, (k, _) in zip(own, places)]):
+            posed = drawn
+            canonical = np.array(
+                [(p - s.shape.centre) @ np.linalg.inv(s.linear).T for p, s in zip(posed, own)]
+            )
+            ring = np.c_[np.arange(len(posed[0])), np.roll(np.arange(len(posed[0])), -1)]
+            faces.append((ring if signed_area(posed[0]) > 0 else ring[:, ::-1]) + len(parts))
         else:
             canonical, own_faces = corresponding(manifold)
             posed = [p @ s.linear.T + s.shape.centre for p, s in zip(canonical, own)]
@@ -116,8 +163,14 @@ def _specimens(
         parts += [number] * canonical.shape[1]
         anchored.append(canonical[manifold.templates.anchors].astype(np.float32))
         for (k, j), points, s in zip(places, posed, own):
-            mirror = not given and len(learner.families) == 1 and bool(np.linalg.det(s.linear) < 0)
-            found.setdefault((k, 0 if structures else j + 1), []).append((points, mirror, s.shape, s.held_out))
+            mirror = (
+                not (given or drawn)
+                and len(learner.families) == 1
+                and bool(np.linalg.det(s.linear) < 0)
+            )
+            found.setdefault((k, 0 if structures else j + 1), []).append(
+                (points, mirror, s.shape, s.held_out)
+            )
     assert learner.course is not None
     scenes = dict(zip(learner.course.examples, learner.course.scenes))
     specimens = [
@@ -132,7 +185,26 @@ def _specimens(
         for (k, j), rows in found.items()
     ]
     ndim = examples[0].picture.ndim
-    return specimens, np.array(parts), np.concatenate(faces or [np.empty((0, ndim), np.int64)]), tuple(anchored)
+    return (
+        specimens,
+        np.array(parts),
+        np.concatenate(faces or [np.empty((0, ndim), np.int64)]),
+        tuple(anchored),
+    )
+
+
+def _as_drawn(outlined: Sequence[tuple[Example, Outlined]]) -> list[Array]:
+    """The vertices of polygons, if they were placed as landmarks: equally many, in like places."""
+    rings = [s.item.curve * e.picture.spacing for e, s in outlined if s.item.curve is not None]
+    if len(rings) < max(len(outlined), 3) or len({len(ring) for ring in rings}) > 1:
+        return []
+    if (
+        not 4 < len(rings[0]) <= _MOST_DRAWN
+        or np.median([misfit(ring, rings[0]) for ring in rings[1:]]) > 0.25
+    ):
+        return []
+    check_order([example.name for example, _ in outlined], np.array(rings))
+    return rings
 
 
 def _rotation(specimen: Specimen, mean: Array) -> Array:
@@ -142,17 +214,34 @@ def _rotation(specimen: Specimen, mean: Array) -> Array:
 
 def _profiles(specimen: Specimen, mean: Array, faces: Array, grains: Array) -> Array:
     assert specimen.scene is not None
-    lines, size = lines_of(faces, specimen.points, _rotation(specimen, mean)), centroid_size(specimen.points)
-    return np.array([profiles_at(specimen.scene, specimen.points[:, None], lines, g * size)[:, 0] for g in grains])
+    lines, size = (
+        lines_of(faces, specimen.points, _rotation(specimen, mean)),
+        centroid_size(specimen.points),
+    )
+    return np.array(
+        [
+            profiles_at(specimen.scene, specimen.points[:, None], lines, g * size)[:, 0]
+            for g in grains
+        ]
+    )
 
 
-def _spot_learners(shown: Sequence[Specimen], mean: Array, grains: Array) -> list[tuple[Learner, Array]]:
+def _spot_learners(
+    shown: Sequence[Specimen], mean: Array, grains: Array
+) -> list[tuple[Learner, Array]]:
     """For each scale a learner, and which of its rows are held out."""
 
     def learner(grain: float) -> tuple[Learner, Array]:
         random, each = np.random.default_rng(0), _SPOT_ROWS // len(shown)
         parts = [
-            spot_lesson(s.scene, s.points, _rotation(s, mean), grain * centroid_size(s.points), each, random)
+            spot_lesson(
+                s.scene,
+                s.points,
+                _rotation(s, mean),
+                grain * float(centroid_size(s.points)),
+                each,
+                random,
+            )
             for s in shown
             if s.scene
         ]
@@ -162,7 +251,9 @@ def _spot_learners(shown: Sequence[Specimen], mean: Array, grains: Array) -> lis
     return in_threads(learner, grains)
 
 
-def _study(spots: list[tuple[Learner, Array]], everything: bool, batches: list[int]) -> Solver[None]:
+def _study(
+    spots: list[tuple[Learner, Array]], everything: bool, batches: list[int]
+) -> Solver[None]:
     for done, batch in enumerate(batches if spots else []):
         yield State("Learning the landmarks", done / len(batches))
         in_threads(lambda s, b=batch: s[0].study(np.flatnonzero(~s[1] | everything), 220, b), spots)
@@ -174,10 +265,18 @@ def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]
     random = np.random.default_rng(0)
     for specimen in held_out:
         assert specimen.scene is not None
-        fits = [likest(f.manifold.templates, [s], f.search.tilt) for f, s in zip(trial.finder.families, specimen.shapes)]
+        fits = [
+            likest(f.manifold.templates, [s], f.search.tilt)
+            for f, s in zip(trial.finder.families, specimen.shapes)
+        ]
         pose = pose_of(trial.points.mean, specimen.points, specimen.mirror)
         weights = trial.points.weights(pose.inverse(specimen.points))[:3]
-        nudge = random.normal(size=len(pose.shift)) * trial.grains[0] * centroid_size(specimen.points) / 2
+        nudge = (
+            random.normal(size=len(pose.shift))
+            * trial.grains[0]
+            * centroid_size(specimen.points)
+            / 2
+        )
         for learned in (True, False):
             fitter = Fitter(trial, specimen.scene, fits, specimen.mirror, learned)
             *_, bound, free = fitter.rounds(pose(trial.points.shape(weights)) + nudge, 1, {})
@@ -190,4 +289,8 @@ def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]
 def _error(model: AsmModel, points: Array, specimen: Specimen) -> float:
     if not model.has_outline:
         return float(np.linalg.norm(points - specimen.points, axis=1).mean())
-    return float(np.mean([np.abs(s.at(points[model.part == k])).mean() for k, s in enumerate(specimen.shapes)]))
+    return float(
+        np.mean(
+            [np.abs(s.at(points[model.part == k])).mean() for k, s in enumerate(specimen.shapes)]
+        )
+    )

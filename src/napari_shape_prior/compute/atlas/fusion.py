@@ -10,7 +10,7 @@ from scipy import ndimage
 from ..grid import Box, corners, shared
 from ..options import FusionOptions
 from ..registration.texture import correlation
-from ..runtime import Array, in_threads
+from ..runtime import Array, floats, in_threads
 from ..sampling import as_triples
 from ..solving import Solver, State
 from .beliefs import Beliefs
@@ -43,7 +43,9 @@ def fuse(
     weights = np.ones(len(votes))
     if method == "global" and target is not None:
         few = slice(None, None, target.size // 200_000 | 1)
-        likeness = [correlation(target.ravel()[few], np.float32(image.ravel()[few])) for image in images]
+        likeness = [
+            correlation(target.ravel()[few], floats(image.ravel()[few])) for image in images
+        ]
         weights = (1.02 - np.array(likeness)) ** -3.0
     patch, search = (
         as_triples(np.round(radius * spacing.min() / spacing + 0.01)).astype(int)
@@ -61,7 +63,9 @@ def fuse(
             totals[np.arange(len(vote)), vote] += weight
         return totals
 
-    parts = {k: (box, (votes[0][box] == k).astype(np.float16)) for k, box in _boxes(votes, count).items()}
+    parts = {
+        k: (box, (votes[0][box] == k).astype(np.float16)) for k, box in _boxes(votes, count).items()
+    }
     disputed = np.zeros(shape, bool)
     for vote in votes[1:]:
         disputed |= vote != votes[0]
@@ -80,7 +84,7 @@ def fuse(
     for first in range(0, len(blocks), 8):
         yield State("Fusing labels", first / len(blocks))
         in_threads(decide, blocks[first : first + 8])
-    return Fused(Beliefs(shape, parts), staple and staple.confusion)
+    return Fused(Beliefs(shape, parts), staple.confusion if staple else None)
 
 
 def _boxes(votes: Sequence[Array], count: int) -> dict[int, Box]:
@@ -90,13 +94,19 @@ def _boxes(votes: Sequence[Array], count: int) -> dict[int, Box]:
     for k, own in enumerate(zip(*found), 1):
         if spans := [corners(box) for box in own if box]:
             low, high = np.min(spans, 0)[0] - 3, np.max(spans, 0)[1] + 3
-            boxes[k] = tuple(map(slice, np.maximum(low, 0).tolist(), np.minimum(high, votes[0].shape).tolist()))
+            boxes[k] = tuple(
+                map(slice, np.maximum(low, 0).tolist(), np.minimum(high, votes[0].shape).tolist())
+            )
     return boxes
 
 
 def _tight(mask: Array, box: Box) -> Box | None:
     found = ndimage.find_objects(mask[box].view(np.uint8))
-    return tuple(slice(s.start + t.start, s.start + t.stop) for s, t in zip(box, found[0])) if found else None
+    return (
+        tuple(slice(s.start + t.start, s.start + t.stop) for s, t in zip(box, found[0]))
+        if found
+        else None
+    )
 
 
 def _blocks(disputed: Array) -> list[Box]:
@@ -104,7 +114,10 @@ def _blocks(disputed: Array) -> list[Box]:
     whole = _tight(disputed, tuple(slice(0, n) for n in disputed.shape))
     if whole is None:
         return []
-    cuts = [np.linspace(s.start, s.stop, -((s.start - s.stop) // _BLOCK[disputed.ndim]) + 1).astype(int) for s in whole]
+    cuts = [
+        np.linspace(s.start, s.stop, -((s.start - s.stop) // _BLOCK[disputed.ndim]) + 1).astype(int)
+        for s in whole
+    ]
     boxes = (_tight(disputed, box) for box in product(*(list(map(slice, c, c[1:])) for c in cuts)))
     return [box for box in boxes if box]
 
@@ -121,10 +134,21 @@ def _by_patches(
     search: Array,
 ) -> Array:
     halo = (patch + search)[-target.ndim :]
-    index = np.ix_(*(np.clip(np.arange(s.start - h, s.stop + h), 0, n - 1) for s, h, n in zip(box, halo, target.shape)))
-    flat = np.ravel_multi_index(index, target.shape).reshape(-1, *(len(i.ravel()) for i in index[-2:]))
+    index = np.ix_(
+        *(
+            np.clip(np.arange(s.start - h, s.stop + h), 0, n - 1)
+            for s, h, n in zip(box, halo, target.shape)
+        )
+    )
+    flat = np.ravel_multi_index(index, target.shape).reshape(
+        -1, *(len(i.ravel()) for i in index[-2:])
+    )
     cells = np.flatnonzero(np.pad(disputed, np.c_[halo, halo]))
     seen = np.array([image.take(flat) for image in images], np.float32)
-    block = Block(np.float32(target.take(flat)), seen, cells, patch, search)
-    weigh = {"weighted": block.local_weights, "patch": block.memberships, "joint": block.joint_weights}
+    block = Block(floats(target.take(flat)), seen, cells, patch, search)
+    weigh = {
+        "weighted": block.local_weights,
+        "patch": block.memberships,
+        "joint": block.joint_weights,
+    }
     return block.tally(np.array([vote.take(flat) for vote in votes]), weigh[method](), count)

@@ -14,7 +14,7 @@ from ..picture import Picture
 from ..registration.linear import register_linear
 from ..registration.texture import Level, cells_for, correlation, textures
 from ..registration.transforms import Affine, pulled
-from ..runtime import Array, in_threads
+from ..runtime import Array, floats, in_threads
 from ..solving import Solver, State
 
 _OVERVIEW_CELLS = 60_000
@@ -67,11 +67,15 @@ class Library:
     def portrait_of(self, seen: Level, from_template: Affine) -> Array:
         level = self._pyramid[max(len(self.cells) - 2, 0)]
         coarse = seen.coarser(float(level.grid.step.min())).contrast()
-        return pulled(coarse.values, coarse.grid, from_template(level.grid.positions())).astype(np.float16)
+        return pulled(coarse.values, coarse.grid, from_template(level.grid.positions())).astype(
+            np.float16
+        )
 
     def nearest(self, portrait: Array) -> list[Atlas]:
         """The atlases, the most similar first."""
-        return sorted(self.atlases, key=lambda a: -correlation(np.float32(a.portrait), np.float32(portrait)))
+        return sorted(
+            self.atlases, key=lambda a: -correlation(floats(a.portrait), floats(portrait))
+        )
 
     def region(self, picture: Picture, from_template: Affine) -> Box:
         """Where in a picture the structures may be."""
@@ -95,9 +99,18 @@ def overview(picture: Picture, cell: float) -> Level:
 def collect(examples: Sequence[Example]) -> Solver[Library]:
     for example in examples:
         if not example.has_image or not example.objects:
-            raise ValueError(f"The atlas {example.name} has no {'labels' if example.has_image else 'image'}. Give it some, or leave it out.")
+            raise ValueError(
+                f"The atlas {example.name} has no {'labels' if example.has_image else 'image'}. Give it some, or leave it out."
+            )
     values = np.array([0, *sorted({item.label for e in examples for item in e.objects})])
-    cell = float(np.median([cells_for(Grid.over(e.picture.box, e.picture.spacing), _OVERVIEW_CELLS)[-1] for e in examples]))
+    cell = float(
+        np.median(
+            [
+                cells_for(Grid.over(e.picture.box, e.picture.spacing), _OVERVIEW_CELLS)[-1]
+                for e in examples
+            ]
+        )
+    )
     views = []
     for example in examples:
         yield State("Reading the atlases", 0)
@@ -113,9 +126,18 @@ def collect(examples: Sequence[Example]) -> Solver[Library]:
         fit = float(np.median([quality for _, quality, _ in aligned]))
         if not final:
             grid = library.template.grid
-            good = [pulled(v.values, v.grid, t(grid.positions())) for t, q, v in aligned if q >= 0.6 * fit]
-            library = Library((), values, Level(np.mean(good or [library.template.values], 0), grid), fit)
-    atlases = [_atlas(e, values, t, library.portrait_of(seen, t)) for e, (t, _, seen) in zip(examples, aligned)]
+            good = [
+                pulled(v.values, v.grid, t(grid.positions()))
+                for t, q, v in aligned
+                if q >= 0.6 * fit
+            ]
+            library = Library(
+                (), values, Level(np.mean(good or [library.template.values], 0), grid), fit
+            )
+    atlases = [
+        _atlas(e, values, t, library.portrait_of(seen, t))
+        for e, (t, _, seen) in zip(examples, aligned)
+    ]
     return replace(library, atlases=tuple(atlases), fit=fit)
 
 
@@ -125,7 +147,9 @@ def _most_typical(views: Sequence[Level]) -> int:
     for view in views:
         coarse = view.coarser(float((view.grid.step * view.grid.shape).min()) / 16)
         extent, ndim = coarse.grid.end - coarse.grid.origin, view.values.ndim
-        small.append(coarse.grid.carry(coarse.values, Grid(coarse.grid.origin, extent / 15, (16,) * ndim)))
+        small.append(
+            coarse.grid.carry(coarse.values, Grid(coarse.grid.origin, extent / 15, (16,) * ndim))
+        )
     return int(np.argmax([sum(correlation(a, b) for b in small) for a in small]))
 
 
@@ -140,4 +164,6 @@ def _atlas(example: Example, values: Array, from_template: Affine, portrait: Arr
     for item in example.objects:
         there, here = shared(box, item.box)
         labels[there][item.mask[here]] = np.searchsorted(values, item.label)
-    return Atlas(example.name, level.values.astype(np.float16), labels, level.grid, from_template, portrait)
+    return Atlas(
+        example.name, level.values.astype(np.float16), labels, level.grid, from_template, portrait
+    )

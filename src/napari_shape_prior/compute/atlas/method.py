@@ -15,7 +15,7 @@ from ..registration.texture import Level
 from ..registration.transforms import Affine
 from ..results import Object, Result, objects_in
 from ..runtime import Array
-from ..solving import Solver, State, part_of, relay
+from ..solving import Solver, State, part_of, shown_as
 from ..starts import Start
 from .beliefs import Beliefs
 from .correction import Border, borders, corrected, lesson
@@ -51,9 +51,13 @@ class AtlasDetails:
     fused: Fused
 
 
-def train(examples: Sequence[Example], structures: bool, options: AtlasTrainingOptions) -> Solver[AtlasModel]:
+def train(
+    examples: Sequence[Example], structures: bool, options: AtlasTrainingOptions
+) -> Solver[AtlasModel]:
     if not structures:
-        raise ValueError("Atlases need label values that name recurring structures. Train a manifold for instances.")
+        raise ValueError(
+            "Atlases need label values that name recurring structures. Train a manifold for instances."
+        )
     library = yield from part_of(collect(examples), 0, 0.15)
     if len(examples) < 4 or not options.learn_correction:
         return AtlasModel(library, None, 0.0)
@@ -64,7 +68,9 @@ def train(examples: Sequence[Example], structures: bool, options: AtlasTrainingO
     parts = []
     for number, (atlas, beliefs) in enumerate(cases):
         for index, border in _borders(library, _level(atlas), beliefs, atlas.from_template):
-            features, inside = lesson(border, atlas.labels == index, _ROWS // len(cases) // (count - 1), random)
+            features, inside = lesson(
+                border, atlas.labels == index, _ROWS // len(cases) // (count - 1), random
+            )
             parts.append((features, inside[:, None], np.full(len(inside), number % 4 == 1)))
     features, classes, held_out = map(np.concatenate, zip(*parts))
     learner = Learner(features, classes, (96, 48))
@@ -72,7 +78,10 @@ def train(examples: Sequence[Example], structures: bool, options: AtlasTrainingO
         yield State("Learning to correct", 0.75 + done / 50)
         learner.study(np.flatnonzero(~held_out), 200, batch)
     trusts = (0.0, 0.4, 0.7, 1.0)
-    wrong = [sum(_errors(library, learner.network(), trust, *case) for case in cases[1::4]) for trust in trusts]
+    wrong = [
+        sum(_errors(library, learner.network(), trust, *case) for case in cases[1::4])
+        for trust in trusts
+    ]
     for batch in [512] * 3 + [1024] * 2 + [2048] * 3:
         yield State("Learning to correct", 0.95)
         learner.study(np.arange(len(held_out)), 120, batch)
@@ -92,42 +101,57 @@ def _left_out(library: Library) -> Solver[list[tuple[Atlas, Beliefs]]]:
     cases = []
     for done, atlas in enumerate(library.atlases[:targets]):
         others = [other for other in library.nearest(atlas.portrait) if other is not atlas][:each]
-        state = State("Leaving atlases out", done / targets)
         steps = _fused(library, others, _level(atlas), atlas.from_template, AtlasOptions())
-        warped, fused = yield from relay(steps, lambda _, state=state: state)
+        warped, fused = yield from shown_as(steps, "Leaving atlases out", done / targets)
         cases.append((atlas, fused.beliefs, np.median([w.fit for w in warped])))
     usual = np.median([fit for _, _, fit in cases])
     return [(atlas, beliefs) for atlas, beliefs, fit in cases if fit > 0.6 * usual]
 
 
-def _errors(library: Library, network: Network, trust: float, atlas: Atlas, beliefs: Beliefs) -> int:
+def _errors(
+    library: Library, network: Network, trust: float, atlas: Atlas, beliefs: Beliefs
+) -> int:
     found = _borders(library, _level(atlas), beliefs, atlas.from_template)
     return int((corrected(network, trust, beliefs, found).decided()[0] != atlas.labels).sum())
 
 
-def _borders(library: Library, target: Level, beliefs: Beliefs, from_template: Affine) -> Iterator[tuple[int, Border]]:
+def _borders(
+    library: Library, target: Level, beliefs: Beliefs, from_template: Affine
+) -> Iterator[tuple[int, Border]]:
     grid = library.template.grid
     radius = float(np.linalg.norm(grid.end - grid.origin)) / 4
     canonical = Affine(np.eye(len(grid.shape)) / radius, -(grid.origin + grid.end) / 2 / radius)
     scene = Scene.on(target.values[None], target.grid, 1.0)
-    return borders(scene, beliefs, target.grid, canonical.after(from_template.inverse), len(library.values))
+    return borders(
+        scene, beliefs, target.grid, canonical.after(from_template.inverse), len(library.values)
+    )
 
 
 def _fused(
-    library: Library, atlases: Sequence[Atlas], target: Level, from_template: Affine, options: AtlasOptions
+    library: Library,
+    atlases: Sequence[Atlas],
+    target: Level,
+    from_template: Affine,
+    options: AtlasOptions,
 ) -> Solver[tuple[list[Warped], Fused]]:
     deformable = options.registration == "deformable"
     warped = yield from part_of(warp_all(atlases, target, from_template, deformable), 0, 0.7)
     kept = sound(warped)
     if not kept:
-        raise ValueError("No atlas's labels overlap the target. Check that it shows the same anatomy.")
+        raise ValueError(
+            "No atlas's labels overlap the target. Check that it shows the same anatomy."
+        )
     votes, images = [w.labels for w in kept], [w.image for w in kept]
     steps = fuse(votes, len(library.values), options, target.grid.step, target.values, images)
     return warped, (yield from part_of(steps, 0.7, 1))
 
 
 def segment(
-    picture: Picture, model: AtlasModel, starts: Sequence[Start] | None, options: AtlasOptions, pins: Array
+    picture: Picture,
+    model: AtlasModel,
+    starts: Sequence[Start] | None,
+    options: AtlasOptions,
+    pins: Array,
 ) -> Solver[Result]:
     if starts is not None or len(pins):
         raise ValueError("Atlases place themselves. Leave out the starts and pins.")
@@ -142,15 +166,21 @@ def segment(
     box = library.region(picture, from_template)
     target = grey(picture, box)
     chosen = library.nearest(library.portrait_of(seen, from_template))[: options.atlases]
-    warped, fused = yield from part_of(_fused(library, chosen, target, from_template, options), 0.05, 0.9)
+    warped, fused = yield from part_of(
+        _fused(library, chosen, target, from_template, options), 0.05, 0.9
+    )
     if model.correction is not None and model.trust and options.correct:
         yield State("Correcting", 0.9)
         found = _borders(library, target, fused.beliefs, from_template)
-        fused = replace(fused, beliefs=corrected(model.correction, model.trust, fused.beliefs, found))
+        fused = replace(
+            fused, beliefs=corrected(model.correction, model.trust, fused.beliefs, found)
+        )
     kept = sound(warped)
     failed = [w for w in warped if w not in kept]
     details = AtlasDetails(box, library.values, tuple(warped), tuple(w.name for w in failed), fused)
-    problems = tuple(f"The atlas {w.name} did not register (fit {w.fit:.2f}) and was left out." for w in failed)
+    problems = tuple(
+        f"The atlas {w.name} did not register (fit {w.fit:.2f}) and was left out." for w in failed
+    )
     return replace(result_of(details, picture.shape), problems=problems)
 
 
@@ -160,7 +190,9 @@ def result_of(details: AtlasDetails, shape: tuple[int, ...]) -> Result:
     low, objects = corners(details.box)[0], []
     for item in objects_in(winner):
         scores = {"fit": float(share[item.box][item.mask].mean())}
-        objects.append(Object(int(details.values[item.label]), item.box, item.mask, scores).moved(low))
+        objects.append(
+            Object(int(details.values[item.label]), item.box, item.mask, scores).moved(low)
+        )
     uncertainty = np.zeros(shape, np.float32)
     uncertainty[details.box] = 1 - share
     return Result(shape, tuple(objects), maps={"uncertainty": uncertainty}, details=details)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ..filters import blur
-from ..runtime import Array, kernel
+from ..runtime import Array, floats, kernel
 
 _ROWS = 512
 
@@ -19,7 +19,9 @@ class Block:
     ``cells``, the flat indices of the places to decide.
     """
 
-    def __init__(self, target: Array, images: Array, cells: Array, patch: Array, search: Array) -> None:
+    def __init__(
+        self, target: Array, images: Array, cells: Array, patch: Array, search: Array
+    ) -> None:
         self.shape, self.cells = target.shape, cells
         self._target, self._images = target.ravel(), images.reshape(len(images), -1)
         self.window, self._sigma = _offsets(patch, target.shape), 0.6 * patch
@@ -30,7 +32,17 @@ class Block:
         strides = np.array(target.strides) // target.itemsize
         for k, image in enumerate(self._images):
             moments = (*self._moments[0], *self._moments[k + 1])
-            _match(self._target, image, *moments, cells, moves, patch, strides, self.shift[k], self.likeness[k])
+            _match(
+                self._target,
+                image,
+                *moments,
+                cells,
+                moves,
+                patch,
+                strides,
+                self.shift[k],
+                self.likeness[k],
+            )
 
     def _mean_and_spread(self, image: Array, patch: Array) -> tuple[Array, Array]:
         from scipy.ndimage import uniform_filter
@@ -69,7 +81,16 @@ class Block:
             errors = np.empty((len(cells), count, len(self.window)), np.float32)
             for k, image in enumerate(self._images):
                 moments = (*self._moments[0], *self._moments[k + 1])
-                _errors(self._target, image, *moments, cells, self.shift[k, rows], self.window, k, errors)
+                _errors(
+                    self._target,
+                    image,
+                    *moments,
+                    cells,
+                    self.shift[k, rows],
+                    self.window,
+                    k,
+                    errors,
+                )
             system = (errors @ errors.transpose(0, 2, 1) / len(self.window)) ** 2
             system += np.float32(0.1) * np.eye(count, dtype=np.float32)
             found = np.linalg.solve(system, np.ones((len(cells), count, 1), np.float32))[..., 0]
@@ -82,7 +103,7 @@ class Block:
         slot = np.full(self._target.size, len(self.cells), np.int32)
         slot[self.cells] = np.arange(len(self.cells))
         totals = np.zeros((len(self.cells) + 1, count), np.float32)
-        for vote, weight, shift in zip(votes, np.float32(weights), self.shift):
+        for vote, weight, shift in zip(votes, floats(weights), self.shift):
             _tally(vote.ravel(), weight, self.cells, shift, self.window, slot, totals)
         return totals[:-1] / totals[:-1].sum(1, keepdims=True)
 
@@ -130,7 +151,9 @@ def _match(
             sums, spare = spare, sums
         for c in range(len(cells)):
             here, there = np.uint64(cells[c]), np.uint64(cells[c] + move)
-            covariance = sums[np.uint64(cells[c] - cells[0])] * per_cell - target_mean[here] * mean[there]
+            covariance = (
+                sums[np.uint64(cells[c] - cells[0])] * per_cell - target_mean[here] * mean[there]
+            )
             value = covariance * target_gain[here] * gain[there]
             if value > likeness[c] + 1e-3:
                 likeness[c], shift[c] = value, move
@@ -161,7 +184,13 @@ def _errors(
 
 @kernel
 def _tally(
-    vote: Array, weight: Array, cells: Array, shift: Array, window: Array, slot: Array, totals: Array
+    vote: Array,
+    weight: Array,
+    cells: Array,
+    shift: Array,
+    window: Array,
+    slot: Array,
+    totals: Array,
 ) -> None:
     for c in range(len(cells)):
         if weight[c] > 1e-3:

@@ -21,7 +21,9 @@ class Staple:
         disputed = np.flatnonzero(~agreed)
         gap = len(disputed) // _ROWS + 1
         rows = np.array([np.r_[np.arange(count), vote.ravel()[disputed[::gap]]] for vote in votes])
-        times = np.r_[np.bincount(votes[0][agreed], minlength=count), np.full(rows.shape[1] - count, gap)]
+        times = np.r_[
+            np.bincount(votes[0][agreed], minlength=count), np.full(rows.shape[1] - count, gap)
+        ]
         rows, kind = np.unique(rows, axis=1, return_inverse=True)
         times = np.bincount(kind, times)
         truth = np.mean([np.eye(count, dtype=np.float32)[row] for row in rows], 0)
@@ -29,7 +31,9 @@ class Staple:
         self.confusion = np.zeros((len(votes), count, count))
         for _ in range(200):
             weighted = truth * times[:, None]
-            tallies = np.array([[np.bincount(row, w, count) for w in weighted.T] for row in rows]) + 1e-9
+            tallies = (
+                np.array([[np.bincount(row, w, count) for w in weighted.T] for row in rows]) + 1e-9
+            )
             before, self.confusion = self.confusion, tallies / tallies.sum(2, keepdims=True)
             truth = self.truth(rows)
             if np.abs(self.confusion - before).max() < (1e-7 if count == 2 else 1e-4):

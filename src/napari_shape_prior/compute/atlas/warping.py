@@ -36,7 +36,11 @@ def _pyramid(atlas: Atlas, cells: tuple[float, ...]) -> list[Level]:
 
 
 def warp_all(
-    atlases: Sequence[Atlas], target: Level, from_template: Affine, deformable: bool = True, most: float = 1.0
+    atlases: Sequence[Atlas],
+    target: Level,
+    from_template: Affine,
+    deformable: bool = True,
+    most: float = 1.0,
 ) -> Solver[list[Warped]]:
     """Register each atlas to a target, starting from how both lie to the template.
 

@@ -31,7 +31,9 @@ class Seedling:
     growth: Growth | None
 
 
-def sow(picture: Picture, starts: Sequence[Start], force: str, compete: bool, only: Collection[int] = ()) -> Iterator[Seedling]:
+def sow(
+    picture: Picture, starts: Sequence[Start], force: str, compete: bool, only: Collection[int] = ()
+) -> Iterator[Seedling]:
     """Grow every start, or ``only`` those of some labels, in the way that suits a force."""
     positions = positions_of(starts)
     ways = ("region", "edges") if force in _BY_REGION else ("edges", "region")
@@ -75,7 +77,11 @@ class ClassicGuide:
             part, tight = growth.window.grid.part(near), growth.window.grid.part(box)
             if not (self.as_drawn or start.settled):
                 window = self._window(tight.origin, tight.end)
-                coarse = redistance(level_of(growth.region[near]), part.step, 1.2 * BAND * max(part.step.max(), window.grid.step.max()))
+                coarse = redistance(
+                    level_of(growth.region[near]),
+                    part.step,
+                    1.2 * BAND * max(part.step.max(), window.grid.step.max()),
+                )
                 band = np.float32(BAND * window.grid.step.max())
                 phi = np.clip(part.carry(coarse, window.grid), -band, band)
                 return Contour(start.label, window, phi)
@@ -92,7 +98,8 @@ class ClassicGuide:
 
     def _force(self, contour: Contour, growth: Growth | None) -> Force:
         options, grid = self.options, contour.grid
-        kind, tone = options.force, growth and growth.tone
+        kind, tone = options.force, growth.tone if growth else None
+
         if kind == "auto":
             kind = "edges" if growth and not tone else "local-region"
         channels, length = contour.window.read(), options.smoothing * grid.step.min()
@@ -108,7 +115,9 @@ class ClassicGuide:
         return force
 
 
-def region_push(channels: Array, contour: Contour, tone: Tone | None, local: bool) -> tuple[Array, float]:
+def region_push(
+    channels: Array, contour: Contour, tone: Tone | None, local: bool
+) -> tuple[Array, float]:
     """Chan and Vese's term, scaled to 1 at the inside mean and -1 at the outside mean.
 
     ``(I - outside)^2 - (I - inside)^2`` is linear in ``I``. Medians stand in for the means, so
@@ -117,7 +126,9 @@ def region_push(channels: Array, contour: Contour, tone: Tone | None, local: boo
     """
     grid, inside = contour.grid, contour.phi < 0
     if tone is None or not local:
-        few = (slice(None, None, max(1, round((inside.size / 20_000) ** (1 / inside.ndim)))),) * inside.ndim
+        few = (
+            slice(None, None, max(1, round((inside.size / 20_000) ** (1 / inside.ndim)))),
+        ) * inside.ndim
         own = inside[few] if inside[few].any() else contour.phi[few] == contour.phi[few].min()
         if own.all():
             return np.ones(inside.shape, np.float32), 0.0
@@ -145,8 +156,10 @@ def _local_middle(level: Array, contour: Contour) -> Array:
     values, phi, margin = level[few], contour.phi[few], contour.grid.step.max()
     sides = ((phi < -margin) & (values > 0.3), 1.0), ((phi > margin) & (values < 0.5), 0.0)
     sigma = np.full(level.ndim, 5.0)
-    means = [(blur(values * m, sigma) + 0.01 * usual) / (blur(m, sigma) + 0.01) for m, usual in sides]
-    return resample(sum(means) / 2, np.zeros(level.ndim), 1 / stride, level.shape)
+    means = [
+        (blur(values * m, sigma) + 0.01 * usual) / (blur(m, sigma) + 0.01) for m, usual in sides
+    ]
+    return resample(np.mean(means, 0), np.zeros(level.ndim), 1 / stride, level.shape)
 
 
 def edge_force(channels: Array, step: Array, kind: str, options: ContourOptions) -> Force:

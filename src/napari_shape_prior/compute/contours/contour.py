@@ -34,7 +34,11 @@ class Window:
         margin = np.ceil(cells * self.grid.step.max() / self.grid.step).astype(int) * self.stride
         low, high = corners(self.box)
         before = np.minimum(margin, low // self.stride * self.stride)
-        box = grown(tuple(map(slice, (low - before).tolist(), (high + margin).tolist())), 0, self.picture.shape)
+        box = grown(
+            tuple(map(slice, (low - before).tolist(), (high + margin).tolist())),
+            0,
+            self.picture.shape,
+        )
         return replace(self, box=box)
 
     def is_pressed(self, inside: Array, cells: int = 2) -> bool:

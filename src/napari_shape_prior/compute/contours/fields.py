@@ -59,7 +59,9 @@ def edge_distance(strength: Array, values: Array, step: Array, scale: float) -> 
     """The lecture's global energy: the distance to the nearest strong maximum of the gradient."""
     span = float(np.ptp(values)) or 1.0
     top = 8 * float(strength.max() * step.min()) / span  # Sobel's gain is eight
-    edges = canny((values - values.min()) / span, scale / step.min(), 0.25 * top, 0.5 * top, mode="nearest")
+    edges = canny(
+        (values - values.min()) / span, scale / step.min(), 0.25 * top, 0.5 * top, mode="nearest"
+    )
     if not edges.any():
         return np.zeros_like(values)
     return ndimage.distance_transform_edt(~edges, sampling=step).astype(np.float32)

@@ -31,7 +31,9 @@ def trace(picture: Picture, start: Start, options: SnakeOptions, pins: Array) ->
             forces = [edge_force(channels, grid.step, options.force, options)]
         for force in forces:
             tension = 0.5 * options.smoothing * grid.step.min()
-            curve = relax(curve, grid, Force(force.push, tension, pull=force.pull), options, pins, False)
+            curve = relax(
+                curve, grid, Force(force.push, tension, pull=force.pull), options, pins, False
+            )
         mask = distance_to(grid.cells(curve), grid.shape, grid.step, 2 * width) < width
         if not window.is_pressed(mask, 8):
             break
@@ -46,7 +48,9 @@ def _ridge_forces(values: Array, window: Window, curve: Array) -> tuple[list[For
     grid = window.grid
     cell = float(grid.step.min())
     near = distance_to(grid.cells(curve), grid.shape, grid.step, 13 * cell) < 12 * cell
-    lines = [(r, w * cell) for w in _WIDTHS for r in fields.ridge_strength(values, grid.step, w * cell)]
+    lines = [
+        (r, w * cell) for w in _WIDTHS for r in fields.ridge_strength(values, grid.step, w * cell)
+    ]
     ridge, width = max(lines, key=lambda line: float(np.quantile(line[0][near], 0.96)))
     height = ridge / (float(np.quantile(ridge[near], 0.96)) or 1)
     flow = fields.gradient_vector_flow(np.clip(2 * height - 0.6, 0, 1.5), grid.step)

@@ -98,7 +98,11 @@ def _views(picture: Picture, start: Start, rivals: Array) -> Iterator[View]:
         window = Window(picture, box, picture.stride(cell + 0.7 * picture.spacing.min()))
         grid, last = window.grid, np.array(window.grid.shape) - 1
         centre = tuple(np.clip(np.round(grid.cells(start.position)), 0, last).astype(int))
-        seed = np.zeros(grid.shape, bool) if start.is_click else start.shape.grid.carry(start.shape.phi, grid) < 0
+        seed = (
+            np.zeros(grid.shape, bool)
+            if start.is_click
+            else start.shape.grid.carry(start.shape.phi, grid) < 0
+        )
         seed[centre] = True
         cells = np.round(grid.cells(rivals)).astype(int)
         cells = cells[((cells >= 0) & (cells <= last)).all(1) & (cells != centre).any(1)]
@@ -137,7 +141,7 @@ def _by_region(view: View) -> Growth | None:
     cell = grid.step.min() / grid.step
     colour = np.ones(1)
     if len(view.channels) > 1:
-        ground = np.median(view.channels[(slice(None), *_frame(grid.shape)[0])], axis=1)
+        ground = np.median([channel[_frame(grid.shape)[0]] for channel in view.channels], axis=1)
         colour = blur(view.channels, 1.5 * cell)[:, view.seed].mean(1) - ground
         colour /= np.linalg.norm(colour) or 1
     values = np.einsum("c,c...->...", np.float32(colour), view.channels)
@@ -200,11 +204,13 @@ def _share(joined: Array, level: Array, view: View) -> tuple[Array, Array | None
     step = view.window.grid.step
     depth = ndimage.distance_transform_edt(joined, sampling=step)
     relief = (depth / depth.max()) ** 1 * np.clip(level / median(level[joined]), 0.05, 1) ** 2
-    speed = relief ** 2 * joined
+    speed = relief**2 * joined
     own, others = np.zeros_like(joined), np.zeros_like(joined)
     own[_summit(depth, view.centre, rivals, step)] = True
     for k, rival in enumerate(rivals):
-        others[_summit(depth, tuple(rival), np.r_[np.delete(rivals, k, 0), [view.centre]], step)] = True
+        others[
+            _summit(depth, tuple(rival), np.r_[np.delete(rivals, k, 0), [view.centre]], step)
+        ] = True
     mine, theirs = arrival(own, speed, step), arrival(others, speed, step)
     return joined & (mine <= theirs), joined & (mine > theirs)
 
@@ -248,6 +254,10 @@ def _by_edges(view: View) -> Growth | None:
         foreign = arrival(others, speed, step) < times
         region &= ~foreign
     unhindered = np.linalg.norm(speed.shape * step) / 2
-    if escape < 3 * unhindered or window.is_pressed(region) or not 8 < region.sum() < 0.9 * region.size:
+    if (
+        escape < 3 * unhindered
+        or window.is_pressed(region)
+        or not 8 < region.sum() < 0.9 * region.size
+    ):
         return None
     return Growth(window, ndimage.binary_fill_holes(region), foreign, None)

@@ -98,7 +98,11 @@ def _evolve(
     where = np.empty((count, 3), np.int32)
     first, change = np.empty(count, np.float32), np.empty(count, np.float32)
     for b in range(count):
-        where[b, 0], where[b, 1], where[b, 2] = band[b] // (ny * nx), band[b] // nx % ny, band[b] % nx
+        where[b, 0], where[b, 1], where[b, 2] = (
+            band[b] // (ny * nx),
+            band[b] // nx % ny,
+            band[b] % nx,
+        )
         first[b] = v[band[b]]
     scratch = np.empty(54, np.int8)
     pz, py, px = per[0], per[1], per[2]
@@ -188,6 +192,9 @@ def _is_simple(phi: Array, at: Array, scratch: Array) -> bool:
             k = scratch[top]
             for j in range(27):
                 dz, dy, dx = abs(j // 9 - k // 9), abs(j // 3 % 3 - k // 3 % 3), abs(j % 3 - k % 3)
-                if scratch[j] == side and (dz + dy + dx if side == inside else max(dz, dy, dx)) == 1:
+                if (
+                    scratch[j] == side
+                    and (dz + dy + dx if side == inside else max(dz, dy, dx)) == 1
+                ):
                     scratch[j], scratch[top], top = done, j, top + 1
     return parts_inside == 1 and parts_outside == 1

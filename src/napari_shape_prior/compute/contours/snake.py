@@ -5,6 +5,7 @@
 The update is semi-implicit, ``x = (I + dt K)^-1 (x + dt F(x))``, so no stiffness is unstable.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from ..grid import Grid
 from ..options import SnakeOptions
 from ..runtime import Array, kernel
 from ..sampling import interpolate_flat
+from ..shapes.distance import crossings
 from ..shapes.polygons import along, arc_lengths, distance_to, filled, rings_of, signed_area
 from .contour import Contour
 from .narrow_band import BAND, Force
@@ -30,13 +32,31 @@ _BANDS = 4
 def move_snake(contour: Contour, force: Force, options: SnakeOptions, pins: Array) -> Contour:
     """Move a contour as a closed snake that passes through ``pins`` (n, 2)."""
     grid = contour.grid
+    pins = np.clip(pins, grid.origin, grid.end)  # the window then widens towards them
     curve = grid.positions(rings_of(contour.phi)[0]) if contour.curve is None else contour.curve
+    for pin in pins:
+        force = _hushed(force, grid, pin, curve)
     curve = relax(curve if signed_area(curve) > 0 else curve[::-1], grid, force, options, pins)
     cells, band = grid.cells(curve), BAND * grid.step.max()
     phi = distance_to(np.r_[cells, cells[:1]], grid.shape, grid.step, band) + np.float32(1e-4)
     if signed_area(curve) > grid.step.prod():
         phi[filled([cells], grid.shape)] *= -1
     return replace(contour, phi=phi, curve=curve)
+
+
+def _hushed(force: Force, grid: Grid, pin: Array, curve: Array) -> Force:
+    """The image has no say near a pin that contradicts it, or the curve would collapse to a spike."""
+    edge = grid.positions(crossings(force.push)) if force.pull is None else curve
+    reach = (
+        1.5 * np.linalg.norm((edge if len(edge) else curve) - pin, axis=1).min()
+        + 2 * grid.step.max()
+    )
+    say = (1 - np.exp(-((np.linalg.norm(grid.positions() - pin, axis=-1) / reach) ** 8))).astype(
+        np.float32
+    )
+    return replace(
+        force, push=force.push * say, pull=None if force.pull is None else force.pull * say
+    )
 
 
 def relax(
@@ -69,7 +89,9 @@ def respaced(curve: Array, closed: bool, pins: Array) -> tuple[Array, Array]:
     lengths = arc_lengths(path)
     stops = np.unique(np.r_[0, lengths[nearest], lengths[-1]])
     gap = min(GAP, lengths[-1] / 12) or 1.0
-    places = [np.linspace(a, b, max(round((b - a) / gap), 1), False) for a, b in zip(stops, stops[1:])]
+    places = [
+        np.linspace(a, b, max(round((b - a) / gap), 1), False) for a, b in itertools.pairwise(stops)
+    ]
     at = np.concatenate([*places, [] if closed else lengths[-1:]]) if places else np.zeros(12)
     return along(path, at / (lengths[-1] or 1)), np.flatnonzero(np.isin(at, lengths[nearest]))
 
@@ -93,7 +115,11 @@ def _system(
     stiffness = profile(options.stiffness, count) * tension * 4 / GAP**4
     bands = np.zeros((_BANDS + 1, count))
     _assemble(np.argsort(order), inertia, _DT * elasticity, _DT * stiffness, closed, bands)
-    return order, np.ascontiguousarray(cholesky_banded(bands, lower=True, check_finite=False)), inertia
+    return (
+        order,
+        np.ascontiguousarray(cholesky_banded(bands, lower=True, check_finite=False)),
+        inertia,
+    )
 
 
 @kernel

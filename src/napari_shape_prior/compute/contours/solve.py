@@ -12,7 +12,7 @@ from ..results import Object, Result, overlapping, united, without_overlap
 from ..runtime import Array
 from ..solving import Solver, State
 from ..starts import Start
-from .classic import ClassicGuide, sow
+from .classic import ClassicGuide, Seedling, sow
 from .contour import Contour
 from .filament import trace
 from .level_set import move_level_set
@@ -51,7 +51,9 @@ def topology_of(options: ContourOptions) -> str:
     return options.topology if isinstance(options, LevelSetOptions) else "free"
 
 
-def watched(guide: Guide, move: Mover, preview: Callable[[list[Contour]], Result]) -> Solver[list[Contour]]:
+def watched(
+    guide: Guide, move: Mover, preview: Callable[[list[Contour]], Result]
+) -> Solver[list[Contour]]:
     """Settle contours, with a state for each round."""
     contours: list[Contour] = []
     for done, contours in enumerate(settle(guide, move)):
@@ -64,7 +66,11 @@ def outlines_of(shape: tuple[int, ...], contours: Sequence[Contour]) -> Result:
 
 
 def finished(
-    shape: tuple[int, ...], objects: list[Object], exclusive: bool, merge: bool, problems: Sequence[str]
+    shape: tuple[int, ...],
+    objects: list[Object],
+    exclusive: bool,
+    merge: bool,
+    problems: Sequence[str],
 ) -> Result:
     objects = _merged(objects) if merge and objects else objects
     if exclusive:
@@ -79,7 +85,13 @@ def _merged(objects: list[Object]) -> list[Object]:
     return [united(sorted(group, key=lambda item: item.label)) for group in groups]
 
 
-def segment(picture: Picture, starts: Sequence[Start], options: ContourOptions, pins: Array, only: Collection[int] = ()) -> Solver[Result]:
+def segment(
+    picture: Picture,
+    starts: Sequence[Start],
+    options: ContourOptions,
+    pins: Array,
+    only: Collection[int] = (),
+) -> Solver[Result]:
     """Move contours from their starts with no model. With ``only`` some labels, the rest just compete."""
     pinned, topology = pins_by_label(starts, pins), topology_of(options)
     move = mover(options, picture.ndim, pinned)
@@ -90,7 +102,7 @@ def segment(picture: Picture, starts: Sequence[Start], options: ContourOptions, 
             objects.append(trace(picture, start, options, pinned[start.label]))
         starts = [start for start in starts if not start.is_open]
 
-    seedlings = []
+    seedlings: list[Seedling] = []
     for seedling in sow(picture, starts, options.force, topology != "merge", only):
         yield State("Growing the starts", 0.5 * len(seedlings) / len(starts))
         if seedling.growth or not seedling.start.is_click or options.begin == "as-drawn":

@@ -48,7 +48,9 @@ class Embedding:
         last = min(count - 1, 12 + dimension)
         values, vectors = eigh(degree - weights, degree, subset_by_index=(1, last))
         vectors *= np.sign(vectors[np.abs(vectors).argmax(0), np.arange(last)])
-        kept = _independent(vectors, dimension or _intrinsic_dimension(ranked[:, 1 : neighbours + 1]))
+        kept = _independent(
+            vectors, dimension or _intrinsic_dimension(ranked[:, 1 : neighbours + 1])
+        )
         kept = sorted([*kept, *(k for k in range(last) if k not in kept)][: dimension or len(kept)])
         coordinates = _regress(distances, vectors[:, kept], width)
         return cls(vectors[:, kept], values[kept], coordinates, width, neighbours)
@@ -61,7 +63,11 @@ class Embedding:
     def _triangulation(self) -> Delaunay | None:
         count, dimension = self.coordinates.shape
         spread = self.coordinates - self.coordinates.mean(0)
-        if dimension == 1 or count < dimension + 2 or np.linalg.matrix_rank(spread, 1e-9) < dimension:
+        if (
+            dimension == 1
+            or count < dimension + 2
+            or np.linalg.matrix_rank(spread, 1e-9) < dimension
+        ):
             return None
         return Delaunay(self.coordinates, qhull_options="QJ")
 

@@ -42,7 +42,9 @@ def find(
     return members
 
 
-def _found(picture: Picture, model: ManifoldModel, starts: Sequence[Start], options: ContourOptions) -> list[Member]:
+def _found(
+    picture: Picture, model: ManifoldModel, starts: Sequence[Start], options: ContourOptions
+) -> list[Member]:
     if model.regions is None:
         raise ValueError(
             "This model was trained on shapes alone, so it cannot find objects by itself. "
@@ -54,7 +56,9 @@ def _found(picture: Picture, model: ManifoldModel, starts: Sequence[Start], opti
             found = _members(sight, own[:1], options)[:1]
         else:
             locator = Locator(sight.family.search, sight.evidence, sight.boundary, [])
-            found = members_of(locator.the_one() if sight.family.label else locator.everything(), sight, [])
+            found = members_of(
+                locator.the_one() if sight.family.label else locator.everything(), sight, []
+            )
         for number, member in enumerate(sorted(found, key=lambda m: tuple(m.fit.shift[0])), 1):
             member.label = sight.family.label or number
         members += found
@@ -62,7 +66,11 @@ def _found(picture: Picture, model: ManifoldModel, starts: Sequence[Start], opti
 
 
 def _started(
-    picture: Picture, model: ManifoldModel, starts: list[Start], reach: float, options: ContourOptions
+    picture: Picture,
+    model: ManifoldModel,
+    starts: list[Start],
+    reach: float,
+    options: ContourOptions,
 ) -> list[Member]:
     """Search around some starts, in a wider area if an object turns out to be abnormally large."""
     spans = np.array([corners(start.box) for start in starts]) * picture.spacing
@@ -103,7 +111,9 @@ def _by_family(sights: Sequence[Sight], starts: Sequence[Start]) -> list[list[St
     """Give each start to the family that the image shows there; on a tie, that of its label."""
     groups: list[list[Start]] = [[] for _ in sights]
     for start in starts:
-        places = start.position[None] if start.is_click or len(sights) == 1 else start.shape.interior
+        places = (
+            start.position[None] if start.is_click or len(sights) == 1 else start.shape.interior
+        )
         odds = [
             sample(s.inside, s.grid.cells(places)).mean() + (s.family.label == start.label)
             for s in sights

@@ -97,7 +97,9 @@ class ModelGuide:
             window = Window(self.picture, box, self.picture.stride(grain))
             level = fit.render(0, window.grid)
             if extra is not None:
-                level = np.minimum(np.inf if member.drawn else level, extra.at(window.grid.positions()))
+                level = np.minimum(
+                    np.inf if member.drawn else level, extra.at(window.grid.positions())
+                )
             return Contour.at_zero(member.label, window, level)
 
         return in_threads(outline, self.members)
@@ -107,7 +109,9 @@ class ModelGuide:
         self.reproject(contours, changed)
         self._asked = True
         terms = self.terms(contours, moving)
-        return in_threads(self._force, [self.members[k] for k in moving], terms, [contours[k] for k in moving])
+        return in_threads(
+            self._force, [self.members[k] for k in moving], terms, [contours[k] for k in moving]
+        )
 
     def _by_sight(self, rows: Sequence[int]) -> dict[Sight, list[int]]:
         groups: dict[Sight, list[int]] = {}
@@ -150,7 +154,11 @@ class ModelGuide:
                 rival[close] = np.minimum(rival[close], theirs)
             probed = np.abs(contour.phi) < _PROBED * grid.step.max()
             cells = np.argwhere(probed).astype(np.float32)
-            guide = blur(0.5 * contour.phi + (1 - 0.5) * np.clip(prior, contour.phi.min(), contour.phi.max()), 1.2 * grid.step.min() / grid.step)
+            guide = blur(
+                0.5 * contour.phi
+                + (1 - 0.5) * np.clip(prior, contour.phi.min(), contour.phi.max()),
+                1.2 * grid.step.min() / grid.step,
+            )
             normals = unit(slope(guide, cells) / grid.step)
             place = place_on(fit, 0, positions[probed] - prior[probed][:, None] * normals, normals)
             probes = Probes(positions[probed], normals, np.full(len(cells), grain), place)
@@ -177,7 +185,9 @@ class ModelGuide:
         odds += clear * (terms.inside - odds) + ceded
         # What the region part found clear stays, although no template reaches there.
         if member.extra is not None:
-            far_out = np.clip(terms.prior - 1.5, 0, 1) * (member.extra.at(contour.grid.positions()) < 1)
+            far_out = np.clip(terms.prior - 1.5, 0, 1) * (
+                member.extra.at(contour.grid.positions()) < 1
+            )
             odds += far_out * ((terms.inside + terms.boundary) / 2 - odds)
         taken = (terms.prior > 1) & (terms.rival < terms.prior) & (terms.rival < 3)
         odds[taken] = np.minimum(odds[taken], -4)

@@ -59,7 +59,9 @@ class Manifold:
         low, high = np.quantile([shape.radius for shape in shapes], [0.02, 0.98])
         templates = _templates(aligned.fields, aligned.grid, distances)
         gaps = np.sort(distances, 1)[:, 1]
-        return cls(templates, embedding, options.metric, (low, high), aligned.tilt, gaps, aligned.linear)
+        return cls(
+            templates, embedding, options.metric, (low, high), aligned.tilt, gaps, aligned.linear
+        )
 
     @property
     def ndim(self) -> int:
@@ -88,10 +90,15 @@ class Manifold:
         """For each shape: how atypical it is in form or size, and where it lies in the embedding."""
         distances = self.distances(shapes, fits)
         low, high = np.log(self.radii)
-        size = np.abs(np.log([s.radius for s in shapes]) - (low + high) / 2) / max((high - low) / 2, 0.15)
+        size = np.abs(np.log([s.radius for s in shapes]) - (low + high) / 2) / max(
+            (high - low) / 2, 0.15
+        )
         return [
-            {"atypicality": float(odd)} | {f"manifold_{k}": float(c) for k, c in enumerate(point, 1)}
-            for odd, point in zip(np.maximum(self.oddness(distances), size), self.embedding.extend(distances))
+            {"atypicality": float(odd)}
+            | {f"manifold_{k}": float(c) for k, c in enumerate(point, 1)}
+            for odd, point in zip(
+                np.maximum(self.oddness(distances), size), self.embedding.extend(distances)
+            )
         ]
 
     def mean_shape(self, members: Array, weights: Array) -> Array:
@@ -107,7 +114,9 @@ class Manifold:
         grid, heaviest = self.templates.grid, members[[weights.argmax()]]
         lone = Templates(self.templates.fields, grid, heaviest, heaviest[None], 1, 0.5)
         at_rest = lone.place(np.zeros(1, int), np.eye(self.ndim)[None], np.zeros((1, self.ndim)))
-        bent = Fits.join([fit_outlines(at_rest, [Shape(field, grid)], (8, 4, 2, 1, 0.5)) for field in fields])
+        bent = Fits.join(
+            [fit_outlines(at_rest, [Shape(field, grid)], (8, 4, 2, 1, 0.5)) for field in fields]
+        )
         moved = [np.tensordot(weights, a, 1)[None] for a in (bent.linear, bent.shift, bent.bend)]
         linear, shift, bend = (a.astype(np.float32) for a in moved)
         return Fits(lone, at_rest.anchor, linear, shift, at_rest.blend, bend).render(0, grid)
@@ -154,7 +163,9 @@ def _templates(fields: Array, grid: Grid, distances: Array) -> Templates:
     covered = np.quantile(np.minimum.accumulate(off), 0.9, axis=1) < 0.08 * depth
     coarse = int(covered.argmax()) + 1 if covered.any() else len(off)
     flexibility = float(max(2 * np.sqrt(np.mean(np.square(nearest))), 0.02))
-    return Templates(fields, grid, np.array(anchors), ranked[anchors, :_BLENDED], coarse, flexibility)
+    return Templates(
+        fields, grid, np.array(anchors), ranked[anchors, :_BLENDED], coarse, flexibility
+    )
 
 
 def _rms(field: Array, cells: Array) -> float:

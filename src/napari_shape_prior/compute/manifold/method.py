@@ -29,13 +29,22 @@ _MANY_STARTS = 600
 
 
 def segment(
-    picture: Picture, model: ManifoldModel, starts: Sequence[Start] | None, options: ContourOptions, pins: Array
+    picture: Picture,
+    model: ManifoldModel,
+    starts: Sequence[Start] | None,
+    options: ContourOptions,
+    pins: Array,
 ) -> Solver[Result]:
     """Outline the object at each start, or without starts every object that the model finds."""
     habits = model.families[0].habits
-    cells = np.prod(picture.shape * picture.spacing / model.step)
+    cells = np.prod(picture.spacing * picture.shape / model.step)
     crowded = starts is None or len(starts) > _MANY_STARTS
-    if crowded and not habits.recurring and not len(pins) and cells > 2.5 * SIDE[picture.ndim] ** picture.ndim:
+    if (
+        crowded
+        and not habits.recurring
+        and not len(pins)
+        and cells > 2.5 * SIDE[picture.ndim] ** picture.ndim
+    ):
         solve_tile = partial(_segment, model=model, options=options, pins=pins)
         margin = model.families[0].search.reach + model.context / 2
         return tiled(picture, starts, solve_tile, model.step, margin, not habits.overlapping)
@@ -43,7 +52,11 @@ def segment(
 
 
 def _segment(
-    picture: Picture, starts: Sequence[Start] | None, model: ManifoldModel, options: ContourOptions, pins: Array
+    picture: Picture,
+    starts: Sequence[Start] | None,
+    model: ManifoldModel,
+    options: ContourOptions,
+    pins: Array,
 ) -> Solver[Result]:
     move = solve.mover(options, picture.ndim, solve.pins_by_label(starts or [], pins))
     members = yield from part_of(find(picture, model, starts, options), 0, 0.5)
@@ -63,9 +76,13 @@ def _segment(
             groups.setdefault(member.sight, []).append((member, item))
     objects = []
     for sight, group in groups.items():
-        objects += scored(picture, sight, [item for _, item in group], Fits.join([m.fit for m, _ in group]))
+        objects += scored(
+            picture, sight, [item for _, item in group], Fits.join([m.fit for m, _ in group])
+        )
     exclusive = not model.families[0].habits.overlapping
-    return solve.finished(picture.shape, objects, exclusive, solve.topology_of(options) == "merge", problems)
+    return solve.finished(
+        picture.shape, objects, exclusive, solve.topology_of(options) == "merge", problems
+    )
 
 
 def _object(member: Member, contour: Contour) -> Object:
@@ -74,7 +91,10 @@ def _object(member: Member, contour: Contour) -> Object:
 
 
 def _rescued(
-    picture: Picture, found: list[tuple[Member, Object]], starts: Sequence[Start], options: ContourOptions
+    picture: Picture,
+    found: list[tuple[Member, Object]],
+    starts: Sequence[Start],
+    options: ContourOptions,
 ) -> list[tuple[Member, Object]]:
     """Where the model makes little or nothing of a click, outline what stands out there.
 
@@ -86,13 +106,19 @@ def _rescued(
         for member, item in found
         if item.label in clicks
         and (
-            not item.within(clicks[item.label].box).any() and member.quality < 0.6 * member.sight.family.habits.quality
-            or item.mask.sum() * picture.spacing.prod() < 0.05 * member.sight.family.search.least_volume
+            (
+                not item.within(clicks[item.label].box).any()
+                and member.quality < 0.6 * member.sight.family.habits.quality
+            )
+            or item.mask.sum() * picture.spacing.prod()
+            < 0.05 * member.sight.family.search.least_volume
         )
     }
     if not lost:
         return found
-    plain = finish(solve.segment(picture, starts, type(options)(), np.empty((0, picture.ndim)), only=lost))
+    plain = finish(
+        solve.segment(picture, starts, type(options)(), np.empty((0, picture.ndim)), only=lost)
+    )
     others = [item for _, item in found if item.label not in lost]
     mended = {}
     for item in plain.objects:

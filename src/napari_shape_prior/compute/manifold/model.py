@@ -77,6 +77,12 @@ class ManifoldModel:
         assert self.regions is not None
         odds, grid = self.regions.log_odds(scene)
         return [
-            Sight(family, inside, core, grid, family.boundary and BoundaryView(family.boundary, scene))
+            Sight(
+                family,
+                inside,
+                core,
+                grid,
+                BoundaryView(family.boundary, scene) if family.boundary else None,
+            )
             for family, (inside, core) in zip(self.families, odds)
         ]

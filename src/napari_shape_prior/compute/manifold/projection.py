@@ -12,10 +12,14 @@ from ..shapes.templates import Fits
 from .manifold import Manifold
 
 
-def project(manifold: Manifold, shape: Shape, options: ProjectionOptions) -> tuple[Shape, dict[str, float], Array]:
+def project(
+    manifold: Manifold, shape: Shape, options: ProjectionOptions
+) -> tuple[Shape, dict[str, float], Array]:
     """The projection in the shape's pose, the shape's scores, and the projection's coordinates."""
     fit = match(manifold.search_anywhere, shape)
-    placed = manifold.paper_projection(shape, fit) if options.projection == "paper" else fit.shape(0)
+    placed = (
+        manifold.paper_projection(shape, fit) if options.projection == "paper" else fit.shape(0)
+    )
     shared = (placed.at(shape.interior) < 0).mean() * shape.volume
     scores = {"fit": float(2 * shared / (shape.volume + placed.volume))}
     scores["atypicality"] = float(manifold.oddness(manifold.distances([shape], fit))[0])
@@ -41,7 +45,9 @@ def match(search: Search, shape: Shape) -> Fits:
     fits = best(search.around(evidence, [shape], 64), 6, (1.0, 0.8, 0.6, 0.4, 0.3))
     for _ in range(2):  # move on to the anchors that are nearest to what was found
         cells = templates.grid.cells(fits.canonical_rim)
-        apart = [np.abs(sample(templates.fields[anchor], cells)).mean(1) for anchor in templates.anchors]
+        apart = [
+            np.abs(sample(templates.fields[anchor], cells)).mean(1) for anchor in templates.anchors
+        ]
         near = np.argsort(apart, 0)[:5].T
         rows = np.arange(len(fits)).repeat(near.shape[1])
         others = templates.place(near.ravel(), fits.linear[rows], fits.shift[rows])

@@ -19,7 +19,11 @@ _WEIGHTS = np.array([0.3, 0.3, 1.0, 4.0, 1.0, 0.0])
 
 
 def plain_sights(
-    picture: Picture, box: Box, model: ManifoldModel, starts: Sequence[Start], options: ContourOptions
+    picture: Picture,
+    box: Box,
+    model: ManifoldModel,
+    starts: Sequence[Start],
+    options: ContourOptions,
 ) -> list[Sight]:
     """Log odds from how much each place looks like the nearest start, and unlike its ground.
 
@@ -45,12 +49,18 @@ def plain_sights(
                 contour = Contour(start.label, near, ball - 2 * grid.step.max())
             else:
                 contour = Contour.around(start.item, near)
-            push = near.grid.carry(region_push(near.read(), contour, growth and growth.tone, False)[0], there)
+            push = near.grid.carry(
+                region_push(near.read(), contour, growth.tone if growth else None, False)[0], there
+            )
         odds[part] = np.where(apart < nearest[part], 4 * np.clip(push, -1, 1), odds[part])
         np.minimum(nearest[part], apart, out=nearest[part])
     sights = []
     for family in model.families:
-        core = ndimage.minimum_filter(odds, 2 * np.round(0.8 * family.rim / grid.step).astype(int) + 1)
+        core = ndimage.minimum_filter(
+            odds, 2 * np.round(0.8 * family.rim / grid.step).astype(int) + 1
+        )
         habits = replace(family.habits, sure_inside=False, sure_outside=False, quality=0.9)
-        sights.append(Sight(replace(family, habits=habits, weights=_WEIGHTS), odds, core, grid, None))
+        sights.append(
+            Sight(replace(family, habits=habits, weights=_WEIGHTS), odds, core, grid, None)
+        )
     return sights

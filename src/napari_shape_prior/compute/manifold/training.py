@@ -38,10 +38,14 @@ class Apprentice:
         return _model(self.families, self.course)
 
 
-def train(examples: Sequence[Example], structures: bool, options: ManifoldOptions) -> Solver[ManifoldModel]:
+def train(
+    examples: Sequence[Example], structures: bool, options: ManifoldOptions
+) -> Solver[ManifoldModel]:
     """Learn one family of instances, or with ``structures`` one for each label value."""
     if any(item.points is not None for example in examples for item in example.objects):
-        raise ValueError("A manifold learns from outlines, not points. Give masks, or train an asm.")
+        raise ValueError(
+            "A manifold learns from outlines, not points. Give masks, or train an asm."
+        )
     learner = yield from part_of(apprentice(examples, structures, options), 0, 0.7)
     return (yield from part_of(learner.complete(), 0.7, 1))
 
@@ -80,9 +84,13 @@ def apprentice(
         unseen.append(np.array([specimen.held_out for specimen in own]))
         connected = bool(np.mean([len(pieces(specimen.item)) == 1 for specimen in own]) > 0.85)
         own_habits = replace(habits, connected=connected)
-        families.append(Family(label, manifold, rim_of(depths[-1]), own_habits, USUAL_WEIGHTS, None))
+        families.append(
+            Family(label, manifold, rim_of(depths[-1]), own_habits, USUAL_WEIGHTS, None)
+        )
     if not examples[0].has_image:
-        return Apprentice(ManifoldModel(tuple(families), None, 1.0), families, specimens, all_places, None)
+        return Apprentice(
+            ManifoldModel(tuple(families), None, 1.0), families, specimens, all_places, None
+        )
 
     oriented = structures and any(family.manifold.tilt is not None for family in families)
     course = Course(examples, specimens, depths, oriented)
@@ -96,8 +104,12 @@ def _whole(
     examples: Sequence[Example], specimens: list[list[Specimen]], family: int, keep_cut: bool
 ) -> list[tuple[int, int]]:
     """Where a family's specimens are, without those cut by the border unless too few remain."""
-    places = [(k, j) for k, row in enumerate(specimens) for j, s in enumerate(row) if s.family == family]
-    whole = [(k, j) for k, j in places if not specimens[k][j].item.is_cut(examples[k].picture.shape)]
+    places = [
+        (k, j) for k, row in enumerate(specimens) for j, s in enumerate(row) if s.family == family
+    ]
+    whole = [
+        (k, j) for k, j in places if not specimens[k][j].item.is_cut(examples[k].picture.shape)
+    ]
     return whole if not keep_cut and len(whole) >= max(2, len(places) // 5) else places
 
 

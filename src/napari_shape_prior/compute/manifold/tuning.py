@@ -63,18 +63,24 @@ def _habits(habits: Habits, sights: Sequence[Sight], rows: Sequence[Sequence[Spe
             if specimen.held_out:
                 false = (sight.inside[box] > 0) & (nearest[box] > margin)
                 missed = (sight.inside[box] < 0) & (nearest[box] < -margin)
-                errors.append(np.array([false.sum(), missed.sum()]) * grid.step.prod() / specimen.shape.volume)
+                errors.append(
+                    np.array([false.sum(), missed.sum()]) * grid.step.prod() / specimen.shape.volume
+                )
     if not errors:
         return habits
     false, missed = np.quantile(errors, 0.65, axis=0)
     return replace(habits, sure_inside=bool(false < 0.012), sure_outside=bool(missed < 0.012))
 
 
-def _cases(picture: Picture, sight: Sight, row: Sequence[Specimen]) -> list[tuple[Array, Array, float]]:
+def _cases(
+    picture: Picture, sight: Sight, row: Sequence[Specimen]
+) -> list[tuple[Array, Array, float]]:
     """Search from a click in each object. For each held-out one that is found: the terms of the
     force near its outline, which of those cells are truly inside, and the quality of the fit."""
     row = row[: 2 * _MOST_OBJECTS]
-    clicks = [click(k + 1, s.shape.deepest / picture.spacing, picture.shape) for k, s in enumerate(row)]
+    clicks = [
+        click(k + 1, s.shape.deepest / picture.spacing, picture.shape) for k, s in enumerate(row)
+    ]
     starts = [Start(item, picture.spacing) for item in clicks]
     found = Locator(sight.family.search, sight.evidence, sight.boundary, starts).from_starts()
     guide = ModelGuide(picture, members_of(found, sight, starts), ContourOptions())
@@ -84,7 +90,9 @@ def _cases(picture: Picture, sight: Sight, row: Sequence[Specimen]) -> list[tupl
     for k, terms in zip(held, guide.terms(contours, held)):
         grid, fitted = contours[k].grid, contours[k].phi < 0
         true = row[k].shape.at(grid.positions()) < 0
-        if 2 * (true & fitted).sum() > 0.7 * (fitted.sum() + row[k].shape.volume / grid.step.prod()):
+        if 2 * (true & fitted).sum() > 0.7 * (
+            fitted.sum() + row[k].shape.volume / grid.step.prod()
+        ):
             columns = np.stack([column[terms.probed] for column in terms.columns()], 1)
             cases.append((columns, true[terms.probed], guide.members[k].quality))
     return cases

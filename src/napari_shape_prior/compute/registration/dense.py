@@ -27,20 +27,40 @@ def register_dense(
     field, coarse = None, fixed[0].grid
     for depth, (level, theirs) in enumerate(zip(fixed, moving)):
         grid = level.grid
-        half = Grid(grid.origin + grid.step / 2, 2 * grid.step, tuple((n + 1) // 2 for n in grid.shape))
-        field = np.zeros((ndim, *half.shape), np.float32) if field is None else np.array([coarse.carry(d, half) for d in field])
+        half = Grid(
+            grid.origin + grid.step / 2, 2 * grid.step, tuple((n + 1) // 2 for n in grid.shape)
+        )
+        field = (
+            np.zeros((ndim, *half.shape), np.float32)
+            if field is None
+            else np.array([coarse.carry(d, half) for d in field])
+        )
         coarse, cell = half, half.step.min() / half.step
-        into = Affine(affine.linear * grid.step / theirs.grid.step[:, None], theirs.grid.cells(affine(grid.origin)))
+        into = Affine(
+            affine.linear * grid.step / theirs.grid.step[:, None],
+            theirs.grid.cells(affine(grid.origin)),
+        )
         matrix = np.zeros((3, 4), np.float32)
         matrix[3 - ndim :, 3 - ndim :] = into.matrix[:-1]
-        target, source, per = as_volume(level.values), as_volume(theirs.values), as_triples(1 / grid.step)
-        warped, sums = np.empty_like(target), np.empty((ndim + 1, *as_volume(field[0]).shape), np.float32)
+        target, source, per = (
+            as_volume(level.values),
+            as_volume(theirs.values),
+            as_triples(1 / grid.step),
+        )
+        warped, sums = (
+            np.empty_like(target),
+            np.empty((ndim + 1, *as_volume(field[0]).shape), np.float32),
+        )
         flow = field.reshape(ndim, *sums.shape[1:])
         for _ in range(12 if depth == len(fixed) - 1 else 25):
             _warp(target, source, flow, matrix, per, warped)
             _forces(target, warped, per, sums)
             smooth = blur(sums, 1.0 * stiffness * cell)
-            step = smooth[:ndim] * np.float32(2) / (smooth[ndim] + np.float32(0.1) * smooth[ndim].mean() + np.float32(1e-12))
+            step = (
+                smooth[:ndim]
+                * np.float32(2)
+                / (smooth[ndim] + np.float32(0.1) * smooth[ndim].mean() + np.float32(1e-12))
+            )
             composed = np.empty_like(flow)
             _compose(flow, step, per / 2, composed)
             flow = blur(composed, 0.4 * stiffness * cell)
@@ -52,7 +72,11 @@ def register_dense(
     positions = deformation(fixed[-1].grid.positions()[(slice(None, None, 2),) * ndim])
     seen = moving[-1].grid.holds(positions)
     ours = fixed[-1].values[(slice(None, None, 2),) * ndim][seen]
-    fit = correlation(ours, pulled(moving[-1].values, moving[-1].grid, positions[seen])) if seen.mean() > 0.2 else 0.0
+    fit = (
+        correlation(ours, pulled(moving[-1].values, moving[-1].grid, positions[seen]))
+        if seen.mean() > 0.2
+        else 0.0
+    )
     return deformation, fit
 
 
@@ -84,7 +108,9 @@ def _warp(target: Array, source: Array, flow: Array, matrix: Array, per: Array, 
         z0, z1 = z // 2, min(max(z // 2 + 2 * (z % 2) - 1, 0), hz - 1)
         for y in range(out.shape[1]):
             y0, y1 = y // 2, min(max(y // 2 + 2 * (y % 2) - 1, 0), hy - 1)
-            for axis in range(3 - ndim, 3):  # a cell lies a quarter of the way between two of flow's
+            for axis in range(
+                3 - ndim, 3
+            ):  # a cell lies a quarter of the way between two of flow's
                 f, row = flow[axis - 3 + ndim], line[axis]
                 for x in range(hx):
                     mixed = 9 * f[z0, y0, x] + 3 * (f[z1, y0, x] + f[z0, y1, x]) + f[z1, y1, x]
@@ -115,9 +141,21 @@ def _forces(target: Array, warped: Array, per: Array, sums: Array) -> None:
             y0, y1 = max(y - 1, 0), min(y + 1, ny - 1)
             for x in range(nx):
                 x0, x1 = max(x - 1, 0), min(x + 1, nx - 1)
-                gz = (target[z1, y, x] + warped[z1, y, x] - target[z0, y, x] - warped[z0, y, x]) * per[0] / 4
-                gy = (target[z, y1, x] + warped[z, y1, x] - target[z, y0, x] - warped[z, y0, x]) * per[1] / 4
-                gx = (target[z, y, x1] + warped[z, y, x1] - target[z, y, x0] - warped[z, y, x0]) * per[2] / 4
+                gz = (
+                    (target[z1, y, x] + warped[z1, y, x] - target[z0, y, x] - warped[z0, y, x])
+                    * per[0]
+                    / 4
+                )
+                gy = (
+                    (target[z, y1, x] + warped[z, y1, x] - target[z, y0, x] - warped[z, y0, x])
+                    * per[1]
+                    / 4
+                )
+                gx = (
+                    (target[z, y, x1] + warped[z, y, x1] - target[z, y, x0] - warped[z, y, x0])
+                    * per[2]
+                    / 4
+                )
                 r = target[z, y, x] - warped[z, y, x]
                 if last == 3:
                     sums[0, z // 2, y // 2, x // 2] += r * gz
@@ -138,5 +176,14 @@ def _compose(flow: Array, step: Array, per: Array, out: Array) -> None:
                 b, c = step[ndim - 2, z, y, x] * per[1], step[ndim - 1, z, y, x] * per[2]
                 cut = _LARGEST_STEP / max(np.sqrt(a * a + b * b + c * c), _LARGEST_STEP)
                 for axis in range(ndim):
-                    there = interpolate_flat(values, axis * nz * ny * nx, nz, ny, nx, z + cut * a, y + cut * b, x + cut * c)
+                    there = interpolate_flat(
+                        values,
+                        axis * nz * ny * nx,
+                        nz,
+                        ny,
+                        nx,
+                        z + cut * a,
+                        y + cut * b,
+                        x + cut * c,
+                    )
                     out[axis, z, y, x] = cut * step[axis, z, y, x] + there

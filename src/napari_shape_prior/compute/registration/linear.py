@@ -35,13 +35,21 @@ class Matcher:
 
     def __init__(self, fixed: Level, kind: str) -> None:
         grid, ndim = fixed.grid, fixed.values.ndim
-        chosen = np.random.default_rng(0).choice(fixed.values.size, min(_POINTS, fixed.values.size), False)
+        chosen = np.random.default_rng(0).choice(
+            fixed.values.size, min(_POINTS, fixed.values.size), False
+        )
         cells = np.transpose(np.unravel_index(np.sort(chosen), grid.shape)).astype(np.float32)
-        self._positions, self._values = grid.positions(cells).astype(np.float32), sample(fixed.values, cells)
+        self._positions, self._values = (
+            grid.positions(cells).astype(np.float32),
+            sample(fixed.values, cells),
+        )
         self._middle, self._cell = (grid.origin + grid.end) / 2, float(grid.step.min())
         self._radius = float(np.linalg.norm(grid.end - grid.origin)) / 2
         self._generators = _generators(ndim, kind)
-        gradient, offsets = slope(fixed.values, cells) / grid.step, (self._positions - self._middle) / self._radius
+        gradient, offsets = (
+            slope(fixed.values, cells) / grid.step,
+            (self._positions - self._middle) / self._radius,
+        )
         turning = np.einsum("ni,kij,nj->nk", gradient, self._generators, offsets)
         self._jacobian = np.c_[gradient, turning].astype(np.float32)
 
@@ -51,8 +59,12 @@ class Matcher:
         seen = moving.grid.holds(moved)
         if seen.sum() < 12:
             return 0.0
-        volume = np.prod(moving.grid.step * moving.grid.shape) / abs(np.linalg.det(transform.linear))
-        possible = min(1.0, volume / (2 * self._radius / np.sqrt(len(self._middle))) ** len(self._middle))
+        volume = np.prod(moving.grid.step * moving.grid.shape) / abs(
+            np.linalg.det(transform.linear)
+        )
+        possible = min(
+            1.0, volume / (2 * self._radius / np.sqrt(len(self._middle))) ** len(self._middle)
+        )
         values = pulled(moving.values, moving.grid, moved[seen])
         return correlation(self._values[seen], values) * min(1.0, seen.mean() / (0.7 * possible))
 
@@ -68,13 +80,17 @@ class Matcher:
             system += (1e-3 * np.trace(system) / len(system) + 1e-9) * np.eye(len(system))
             change = -1.5 * np.linalg.solve(system, weighted @ residual)
             linear = expm(np.tensordot(change[ndim:], self._generators, 1) / self._radius)
-            transform = transform.after(Affine(linear, self._middle + change[:ndim] - linear @ self._middle))
+            transform = transform.after(
+                Affine(linear, self._middle + change[:ndim] - linear @ self._middle)
+            )
             if np.abs(change).max() < 0.01 * self._cell:
                 break
         return transform
 
 
-def register_linear(fixed: Sequence[Level], moving: Sequence[Level], kind: str, guess: Affine) -> tuple[Affine, float]:
+def register_linear(
+    fixed: Sequence[Level], moving: Sequence[Level], kind: str, guess: Affine
+) -> tuple[Affine, float]:
     """The transform between two pyramids, coarse to fine, and its fit from about 0 to 1.
 
     It sets out from ``guess``, from the same with the centres together, and from turns of that,
@@ -83,15 +99,23 @@ def register_linear(fixed: Sequence[Level], moving: Sequence[Level], kind: str, 
     first, other = fixed[0], moving[0]
     ndim, middle = first.values.ndim, (first.grid.origin + first.grid.end) / 2
     centred = Affine(guess.linear, (other.grid.origin + other.grid.end) / 2 - guess.linear @ middle)
-    turned = [centred.after(Affine(r, middle - r @ middle)) for r in orientations(ndim, 0.3 * (ndim - 1), 0.6)]
+    turned = [
+        centred.after(Affine(r, middle - r @ middle))
+        for r in orientations(ndim, 0.3 * (ndim - 1), 0.6)
+    ]
     rough = Matcher(first, "rigid")
-    shifted = sorted((_shifted(first, other, start) for start in turned), key=lambda t: -rough.fit(other, t))
+    shifted = sorted(
+        (_shifted(first, other, start) for start in turned), key=lambda t: -rough.fit(other, t)
+    )
     found = [rough.refine(other, start) for start in [guess, centred, *shifted[:_FOLLOWED]]]
     fits = [0.0]
     for depth, (level, theirs) in enumerate(zip(fixed, moving)):
         matcher = Matcher(level, kind)
         found = [matcher.refine(theirs, transform) for transform in found]
-        fits = [matcher.fit(theirs, t) * _is_plausible(t.linear @ np.linalg.inv(guess.linear)) for t in found]
+        fits = [
+            matcher.fit(theirs, t) * _is_plausible(t.linear @ np.linalg.inv(guess.linear))
+            for t in found
+        ]
         order = np.argsort(fits, kind="stable")[::-1][: 1 if depth else 3]
         found = [found[k] for k in order]
     return found[0], max(fits)
@@ -105,11 +129,21 @@ def _is_plausible(linear: Array) -> bool:
 def _shifted(fixed: Level, moving: Level, transform: Affine) -> Affine:
     """The transform, preceded by the shift at which the two images correlate best."""
     grid = fixed.grid
-    far = np.abs(transform.inverse(np.array([moving.grid.origin, moving.grid.end])) - (grid.origin + grid.end) / 2).max(0)
-    margin = np.clip(np.ceil(far / grid.step - np.array(grid.shape) / 2), 0, 2 * np.array(grid.shape)).astype(int)
+    far = np.abs(
+        transform.inverse(np.array([moving.grid.origin, moving.grid.end]))
+        - (grid.origin + grid.end) / 2
+    ).max(0)
+    margin = np.clip(
+        np.ceil(far / grid.step - np.array(grid.shape) / 2), 0, 2 * np.array(grid.shape)
+    ).astype(int)
     wide = Grid(grid.origin - margin * grid.step, grid.step, tuple(grid.shape + 2 * margin))
     positions = transform(wide.positions())
     seen = pulled(moving.values, moving.grid, positions) * moving.grid.holds(positions)
     scores = fftconvolve(seen, np.flip(fixed.values))
-    best = np.array(np.unravel_index(scores.argmax(), scores.shape)) - np.array(grid.shape) + 1 - margin
+    best = (
+        np.array(np.unravel_index(scores.argmax(), scores.shape))
+        - np.array(grid.shape)
+        + 1
+        - margin
+    )
     return transform.after(Affine(np.eye(len(best)), best * grid.step))

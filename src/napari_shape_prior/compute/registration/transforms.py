@@ -55,7 +55,9 @@ class Deformation:
         return self.affine(positions + np.stack([sample(d, cells) for d in self.displacement], -1))
 
 
-def similarity_between(fixed: Array, moving: Array, weights: Array | None = None, scaled: bool = True) -> Affine:
+def similarity_between(
+    fixed: Array, moving: Array, weights: Array | None = None, scaled: bool = True
+) -> Affine:
     """The rotation, shift and perhaps scale, with no reflection, that fit best (Umeyama, 1991)."""
     weights = np.full(len(fixed), 1 / len(fixed)) if weights is None else weights / weights.sum()
     a, b = fixed - weights @ fixed, moving - weights @ moving
@@ -70,15 +72,21 @@ def through_landmarks(fixed: Array, moving: Array, kind: str) -> Transform:
     """A rigid, similarity or affine transform by least squares, or a thin-plate spline."""
     rigid, ndim = kind in ("rigid", "similarity"), fixed.shape[-1]
     if fixed.shape != moving.shape or not np.isfinite([fixed, moving]).all():
-        raise ValueError(f"The landmarks have shapes {fixed.shape} and {moving.shape}. Give matching pairs, with no NaN.")
+        raise ValueError(
+            f"The landmarks have shapes {fixed.shape} and {moving.shape}. Give matching pairs, with no NaN."
+        )
     if np.linalg.matrix_rank(fixed - fixed[0]) < ndim - rigid:
-        raise ValueError(f"These landmarks do not settle a {kind} transform. Give at least {ndim + 1 - rigid}, well spread out.")
+        raise ValueError(
+            f"These landmarks do not settle a {kind} transform. Give at least {ndim + 1 - rigid}, well spread out."
+        )
     if rigid:
         return similarity_between(fixed, moving, scaled=kind == "similarity")
     if kind == "affine":
         solution = np.linalg.lstsq(np.c_[fixed, np.ones(len(fixed))], moving)[0]
         return Affine(solution[:-1].T, solution[-1])
-    spline = RBFInterpolator(fixed, moving, kernel="thin_plate_spline" if ndim == 2 else "linear", degree=1)
+    spline = RBFInterpolator(
+        fixed, moving, kernel="thin_plate_spline" if ndim == 2 else "linear", degree=1
+    )
     return lambda positions: spline(positions.reshape(-1, ndim)).reshape(positions.shape)
 
 

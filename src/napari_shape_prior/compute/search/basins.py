@@ -46,7 +46,9 @@ def flood(evidence: Evidence, markers: Array) -> Array:
     return np.where(active, spread, markers)
 
 
-def basins(evidence: Evidence, seeds: Array, speck: float) -> tuple[list[Basin | None], list[Object]]:
+def basins(
+    evidence: Evidence, seeds: Array, speck: float
+) -> tuple[list[Basin | None], list[Object]]:
     """The basin of each seed, and those of the cores that hold no seed.
 
     Cores of less than the volume ``speck`` are passed over.
@@ -72,14 +74,18 @@ def basins(evidence: Evidence, seeds: Array, speck: float) -> tuple[list[Basin |
     markers[cells] = np.arange(1, count + 1)
     found = {item.label: item for item in objects_in(flood(evidence, markers))}
     seeded = [found.pop(k + 1, None) for k in range(count)]
-    own = [item and Basin(shape_on(grid, item), bool(one)) for item, one in zip(seeded, alone)]
+    own = [
+        Basin(shape_on(grid, item), bool(one)) if item else None for item, one in zip(seeded, alone)
+    ]
     return own, list(found.values())
 
 
 def painted(fits: Fits, grid: Grid) -> tuple[Array, Array]:
     """For each cell, the distance to the nearest fit, and its number counting from 1, or 0."""
     nearest, number = np.full(grid.shape, np.inf, np.float32), np.zeros(grid.shape, np.int32)
-    for row, (low, high) in enumerate(zip(grid.cells(fits.rim.min(1)), grid.cells(fits.rim.max(1)))):
+    for row, (low, high) in enumerate(
+        zip(grid.cells(fits.rim.min(1)), grid.cells(fits.rim.max(1)))
+    ):
         box = box_between(low - 3, high + 4, grid.shape)
         phi = fits.render(row, grid.part(box))
         number[box][phi < nearest[box]] = row + 1

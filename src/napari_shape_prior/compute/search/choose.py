@@ -36,7 +36,9 @@ def choose(merit: Array, cost: Array, owner: Array, required: int) -> Array:
         for i, j in pairs:
             a, b = groups[i], groups[j]
             burden -= cost[chosen[i]] + cost[chosen[j]]
-            together = (merit[a] - burden[a])[:, None] + (merit[b] - burden[b]) - cost[a[:, None], b]
+            together = (
+                (merit[a] - burden[a])[:, None] + (merit[b] - burden[b]) - cost[a[:, None], b]
+            )
             best_a, best_b = divmod(int(together.argmax()), len(b))
             chosen[i], chosen[j] = a[best_a], b[best_b]
             burden += cost[chosen[i]] + cost[chosen[j]]

@@ -50,12 +50,12 @@ class Evidence:
         cells = self.grid.cells(fits.rim)
         along = offsets.astype(np.float32)[:, None, :]
         places = np.empty((*cells.shape[:2], offsets.shape[1], cells.shape[2]), np.float32)
-        both = np.float32(0)
+        both = np.zeros(places.shape[:-1], np.float32)
         for values, inset in ((self.inside, 0.0), (self.core, self.rim)):
             for axis in range(cells.shape[2]):
                 moved = (along - np.float32(inset)) * normals[..., axis, None]
                 places[..., axis] = cells[..., axis, None] + moved
-            both = both + sample(values, places)
+            both += sample(values, places)
         return both / 2
 
     def observe(self, fits: Fits, reach: Array, press: float) -> tuple[Array, Array]:
@@ -65,7 +65,9 @@ class Evidence:
         offset, weight = peak(self._profiles(fits, offsets), reach, press)
         return offset, weight * self.grid.holds(fits.rim)
 
-    def attract(self, fits: Fits, fractions: Iterable[float], give: float = 1.0, press: float = 0.2) -> Fits:
+    def attract(
+        self, fits: Fits, fractions: Iterable[float], give: float = 1.0, press: float = 0.2
+    ) -> Fits:
         """Refine fits, looking as far as each of ``fractions`` of their thickness in turn."""
         thickness = np.minimum(1.3 * fits.depth, 0.4 * fits.scale)
         reaches = [np.maximum(f * thickness, 2 * self.grid.step.min()) for f in fractions]

@@ -96,7 +96,9 @@ class Locator:
             near = self.search.around(self.evidence, shapes, breadth)
             pool.append(self._refined(near, np.repeat(sketched, breadth)))
             like = likest(self.search.templates, shapes, self.search.tilt)
-            sizes = Fits.join([replace(like, linear=like.linear * np.float32(s)) for s in (0.85, 1, 1.15)])
+            sizes = Fits.join(
+                [replace(like, linear=like.linear * np.float32(s)) for s in (0.85, 1, 1.15)]
+            )
             pool.append(self._scored(self._sharpen(sizes, (0.3, 0.2, 0.1)), np.tile(sketched, 3)))
         return self._complete(Candidates.join(pool), everywhere=False)
 
@@ -109,7 +111,9 @@ class Locator:
         seeds = []
         for shape, plain in zip(shapes, self._is_plain(pool[0], shapes)):
             count = round(2 * shape.volume / self.search.least_volume) * (not plain)
-            deep = shape.grid.positions(np.argwhere(shape.phi <= max(-1.5 * self.evidence.rim, shape.phi.min())))
+            deep = shape.grid.positions(
+                np.argwhere(shape.phi <= max(-1.5 * self.evidence.rim, shape.phi.min()))
+            )
             seeds += list(deep[spread(deep, min(count, len(deep)))]) if count else []
         if seeds:
             pool.append(self._through(self._sow(seeds)))
@@ -119,7 +123,13 @@ class Locator:
         """The best place for a recurring structure, with no start."""
         grid, low = self.evidence.grid, self.search.radii[0]
         relief = blur(self.evidence.inside + self.evidence.core, self.evidence.rim * 2 / grid.step)
-        peaks = peak_local_max(relief, max(1, int(low / grid.step[0] / 2)), threshold_rel=0.4, exclude_border=False, num_peaks=4)
+        peaks = peak_local_max(
+            relief,
+            max(1, int(low / grid.step[0] / 2)),
+            threshold_rel=0.4,
+            exclude_border=False,
+            num_peaks=4,
+        )
         owners = self._sow(grid.positions(peaks if len(peaks) else np.array([grid.shape]) / 2))
         pool = [self._through(owners)]
         if shapes := sorted(self._all_basins(), key=lambda shape: -shape.volume)[:2]:
@@ -127,7 +137,7 @@ class Locator:
         found = Candidates.join(pool + self._swept(None))
         found = found[np.argsort(-self._worth(found), kind="stable")[:4]]
         found = self._scored(self._sharpen(found.fits, (0.3, 0.2, 0.1)), found.owner)
-        return self._finished(found[self._worth(found).argmax(keepdims=True)])
+        return self._finished(found[self._worth(found).argmax(0, keepdims=True)])
 
     def _neighbours(self, unclicked: Sequence[Object], fits: Fits) -> list[Candidates]:
         """Candidates for the unclicked basins that some fits would take a piece of."""
@@ -141,14 +151,22 @@ class Locator:
     def _swept(self, start: int | None) -> list[Candidates]:
         """Where the region part is unsure, candidates by the boundary part, at a start or anywhere."""
         habits = self.search.habits
-        if self.boundary is None or self.search.tilt is None or (habits.sure_inside and habits.sure_outside):
+        if (
+            self.boundary is None
+            or self.search.tilt is None
+            or (habits.sure_inside and habits.sure_outside)
+        ):
             return []
-        fits = self.search.everywhere(self.evidence, 2400 // self.search.templates.ndim ** 2 * 2)
+        fits = self.search.everywhere(self.evidence, 2400 // self.search.templates.ndim**2 * 2)
         if start is not None:
-            fits = fits[fits.distance(np.arange(len(fits)), np.tile(self.seeds[start], (len(fits), 1))) < 0]
+            fits = fits[
+                fits.distance(np.arange(len(fits)), np.tile(self.seeds[start], (len(fits), 1))) < 0
+            ]
         if not len(fits):
             return []
-        best = fits[np.argsort(-self.boundary.promise(fits), kind="stable")[: 24 // fits.templates.ndim]]
+        best = fits[
+            np.argsort(-self.boundary.promise(fits), kind="stable")[: 24 // fits.templates.ndim]
+        ]
         return [self._scored(self._sharpen(best, (0.3, 0.2)), np.full(len(best), start or 0))]
 
     def _all_basins(self) -> list[Shape]:
@@ -163,7 +181,7 @@ class Locator:
     def _complete(self, pool: Candidates, everywhere: bool) -> Located | None:
         chosen = self._choose(pool)
         for _ in range(0 if self.search.habits.recurring else 2):
-            seeds = self._unexplained(chosen.fits, everywhere) if len(chosen.fits) else []
+            seeds = self._unexplained(chosen.fits, everywhere) if len(chosen.fits) else np.empty(0)
             if not len(seeds):
                 break
             pool = Candidates.join([pool, self._through(self._sow(seeds))])
@@ -171,21 +189,30 @@ class Locator:
         return self._finished(chosen) if len(chosen.fits) else None
 
     def _finished(self, chosen: Candidates) -> Located:
-        fits = self._sharpen(chosen.fits, (0.15, 0.1, 0.05)[: 1])
+        fits = self._sharpen(chosen.fits, (0.15, 0.1, 0.05)[:1])
         extras = self._extras(fits) if self.search.habits.sure_inside else {}
         return Located(fits, chosen.quality, extras)
 
     def _like(self, shapes: Sequence[Shape], owners: Array) -> Candidates:
         fits = likest(self.search.templates, shapes, self.search.tilt)
         habits = self.search.habits
-        return self._scored(self._sharpen(fits, () if habits.sure_inside and habits.sure_outside else (0.3, 0.2)), owners)
+        return self._scored(
+            self._sharpen(fits, () if habits.sure_inside and habits.sure_outside else (0.3, 0.2)),
+            owners,
+        )
 
     def _is_plain(self, found: Candidates, shapes: Sequence[Shape]) -> Array:
         fits = found.fits
         apart = np.array([np.abs(shape.at(rim)).max() for shape, rim in zip(shapes, fits.rim)])
         low, high = self.search.radii
         usual = (fits.scale > 0.9 * low) & (fits.scale < 1.1 * high)
-        return (found.quality > 0.9 * self.search.habits.quality) & (apart < 0.5 * fits.depth) & usual & self.search.habits.sure_inside & self.search.habits.sure_outside
+        return (
+            (found.quality > 0.9 * self.search.habits.quality)
+            & (apart < 0.5 * fits.depth)
+            & usual
+            & self.search.habits.sure_inside
+            & self.search.habits.sure_outside
+        )
 
     def _through(self, owners: Array) -> Candidates:
         fits = self.search.through(self.evidence, self.seeds[owners])
@@ -196,14 +223,16 @@ class Locator:
         filled, sharp = self.evidence.agreement(fits)
         rough = Candidates(fits, owner, (filled + sharp) / 2)
         rough = rough[_best_distinct(rough, self._merit(rough), 5)]
-        return self._scored(self._sharpen(rough.fits, (0.3, 0.2, 0.1)[: 2]), rough.owner)
+        return self._scored(self._sharpen(rough.fits, (0.3, 0.2, 0.1)[:2]), rough.owner)
 
     def _sharpen(self, fits: Fits, fractions: Sequence[float]) -> Fits:
         """Refine by the boundary part of appearance."""
         if self.boundary is None or not fractions:
             return fits
         least = 3 * grain_of(fits.depth)
-        return refine(fits, self.boundary.observe, [np.maximum(f * fits.depth, least) for f in fractions], 1)
+        return refine(
+            fits, self.boundary.observe, [np.maximum(f * fits.depth, least) for f in fractions], 1
+        )
 
     def _scored(self, fits: Fits, owner: Array) -> Candidates:
         filled, sharp = self.evidence.agreement(fits)
@@ -216,7 +245,9 @@ class Locator:
         """The quality of each candidate, less what its size and the starts say against it."""
         fits, owner, given = found.fits, found.owner, len(self.starts)
         low, high = self.search.radii
-        worth = found.quality - 0.3 * np.clip(np.log(np.maximum(low / fits.scale, fits.scale / high)), 0, 0.5)
+        worth = found.quality - 0.3 * np.clip(
+            np.log(np.maximum(low / fits.scale, fits.scale / high)), 0, 0.5
+        )
         if not given:
             return worth
         slack = np.minimum(fits.depth, 5 * grain_of(fits.depth))
@@ -296,7 +327,9 @@ class Locator:
         if self.boundary is None or not extras:
             return extras
         theirs = fits[list(extras)]
-        gain = self.boundary.sharpness_of(list(extras.values()), theirs) - self.boundary.sharpness(theirs)
+        gain = self.boundary.sharpness_of(list(extras.values()), theirs) - self.boundary.sharpness(
+            theirs
+        )
         return {row: shape for (row, shape), more in zip(extras.items(), gain) if more > -0.03}
 
 

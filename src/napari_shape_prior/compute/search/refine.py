@@ -38,7 +38,9 @@ def peak(inside: Array, reach: Array, press: float = 0.2) -> tuple[Array, Array]
     return (offset + blind / weight * (side - offset)) * reach[:, None], weight
 
 
-def refine(fits: Fits, observe: Observer, reaches: Iterable[Array], give: float = 1.0, batch_size: int = 0) -> Fits:
+def refine(
+    fits: Fits, observe: Observer, reaches: Iterable[Array], give: float = 1.0, batch_size: int = 0
+) -> Fits:
     """One Gauss-Newton step for each reach, which should shrink from step to step.
 
     Each step minimises, over the pose and the deformation::

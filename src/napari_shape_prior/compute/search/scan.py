@@ -39,7 +39,10 @@ class Poses:
             pins = anatomy.inner[: templates.coarse, :count]
         limit = None if tilt is None else tilt + 0.2
         step = step if tilt is None else min(step, 0.25)
-        while len(rotations := orientations(ndim, step, limit)) * pins[..., 0].size > _MOST_POSES[ndim]:
+        while (
+            len(rotations := orientations(ndim, step, limit)) * pins[..., 0].size
+            > _MOST_POSES[ndim]
+        ):
             step *= 1.1
         return cls(templates, rotations.astype(np.float32), pins.astype(np.float32))
 

@@ -84,12 +84,18 @@ class Search:
         for scale in scales:
             step = np.full(ndim, 0.3 * scale * self.templates.anatomy.depth[0])
             step *= max(1, (np.prod((grid.end - grid.origin) / step) / 3000) ** (1 / ndim))
-            places = Grid(grid.origin, step, tuple(int(n) + 1 for n in (grid.end - grid.origin) / step)).positions()
+            places = Grid(
+                grid.origin, step, tuple(int(n) + 1 for n in (grid.end - grid.origin) / step)
+            ).positions()
             places = places.reshape(-1, ndim)
             inner = places[:, None] + np.float32(scale) * self.templates.anatomy.inner[0, :16]
             filled = (sample(evidence.inside, grid.cells(inner)) * grid.holds(inner)).mean(1)
             best = places[np.argsort(-filled, kind="stable")[: most // len(scales)]]
-            parts.append(self.templates.place(np.zeros(len(best), int), np.tile(scale * np.eye(ndim), (len(best), 1, 1)), best))
+            parts.append(
+                self.templates.place(
+                    np.zeros(len(best), int), np.tile(scale * np.eye(ndim), (len(best), 1, 1)), best
+                )
+            )
         return Fits.join(parts)
 
     def _scales(self, leeway: float = 1.0) -> Array:

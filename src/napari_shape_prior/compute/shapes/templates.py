@@ -93,7 +93,9 @@ class Templates:
             kept[0] = True
         anchors, others = self.anchors[kept], self.neighbours[kept]
         others = np.where(unseen[others], anchors[:, None], others)
-        return replace(self, anchors=anchors, neighbours=others, coarse=min(self.coarse, len(anchors)))
+        return replace(
+            self, anchors=anchors, neighbours=others, coarse=min(self.coarse, len(anchors))
+        )
 
     def place(self, anchor: Array, linear: Array, shift: Array) -> "Fits":
         """Anchors in given poses, neither blended nor bent."""
@@ -213,7 +215,7 @@ class Fits:
         """About the signed distance from fit ``rows[i]`` to each of ``positions[i]``."""
         points = as_triples(positions).reshape(len(rows), -1 if len(rows) else 0, 3)
         out = np.empty(points.shape[:2], np.float32)
-        _distance(*self._arguments, np.ascontiguousarray(rows, np.int64), points, out)
+        _distance(np.ascontiguousarray(rows, np.int64), points, out, *self._arguments)
         return out.reshape(positions.shape[:-1])
 
     def carry(self, points: Array) -> Array:
@@ -235,6 +237,9 @@ class Fits:
 
 @kernel
 def _distance(
+    rows: Array,
+    points: Array,
+    out: Array,
     flat: Array,
     size: Array,
     origin: Array,
@@ -245,9 +250,6 @@ def _distance(
     bend: Array,
     inverse: Array,
     shift: Array,
-    rows: Array,
-    points: Array,
-    out: Array,
 ) -> None:
     nz, ny, nx = size[0], size[1], size[2]
     for i in range(len(rows)):

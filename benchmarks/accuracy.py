@@ -1,0 +1,92 @@
+"""Every method on every set that it suits, with default settings."""
+
+import numpy as np
+from common import cases, matches, row, scored, timed, trained
+
+import napari_shape_prior as nsp
+from napari_shape_prior.files.landmarks import read_tps
+from napari_shape_prior.samples import shapes
+
+CASES = [
+    ("worms", "manifold", None, True),
+    ("nuclei", "manifold", None, True),
+    ("nuclei", None, "level-set", True),
+    ("nuclei", None, "snake", True),
+    ("fetal_head", "manifold", None, True),
+    ("fetal_head", "manifold", "snake", True),
+    ("fetal_head", "asm", None, True),
+    ("fetal_head", "asm", None, False),
+    ("hippocampus", "manifold", None, False),
+    ("hippocampus", "asm", None, False),
+    ("hippocampus", "atlas", None, False),
+]
+
+
+def segmentation(folder, method, way, started):
+    model, seconds = trained(method, folder) if method else (None, 0)
+    figures = scored(
+        folder,
+        lambda path, starts: (
+            nsp.segment(path, model, starts if started else None, method=way).labels
+        ),
+    )
+    row(
+        f"{folder.name}, {method or 'no model'}, {way or 'default'}, {'starts' if started else 'no starts'}",
+        **figures,
+        training_s=seconds,
+    )
+
+
+def detection(folder):
+    model, every = trained("manifold", folder)[0], list(cases(folder / "test"))
+    runs = [timed(lambda p=path: nsp.segment(p, model).labels) for path, _, _ in every]
+    at_half, mean = matches([case[2] for case in every], [labels for labels, _ in runs])
+    row(
+        f"{folder.name}, detection",
+        match=at_half,
+        mean_match=mean,
+        s_per_image=np.mean([s for _, s in runs]),
+    )
+
+
+def landmarks(folder):
+    (model, seconds), errors, times = trained("asm", folder), [], []
+    for record in read_tps(folder / "test/landmarks.tps"):
+        result, taken = timed(nsp.segment, folder / "test/images" / record.image, model)
+        errors.append(
+            np.linalg.norm(result.objects[0].points - record.pixels(result.shape), axis=1)
+        )
+        times.append(taken)
+    row(
+        f"{folder.name}, asm, no starts",
+        error_px=np.mean(errors),
+        s_per_image=np.median(times),
+        training_s=seconds,
+    )
+
+
+def projection():
+    manifold, masks = (
+        nsp.ShapeManifold.fit(shapes.crosses()),
+        [shapes.posed_cross(seed) for seed in range(60)],
+    )
+    for way in ("local", "paper"):
+        figures = {}
+        for name, given in (
+            ("clean", masks),
+            ("damaged", list(map(shapes.damaged, masks, range(60)))),
+        ):
+            found = [manifold.project(mask, projection=way).mask for mask in given]
+            figures[name] = np.mean(
+                [2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in zip(found, masks)]
+            )
+        row(f"crosses in unknown poses, {way} projection", **figures)
+
+
+def main(data):
+    for name, *case in CASES:
+        segmentation(data / name, *case)
+    for name in ("worms", "nuclei"):
+        detection(data / name)
+    landmarks(data / "wings")
+    projection()

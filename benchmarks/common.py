@@ -1,0 +1,107 @@
+"""Data, scores, clocks and rows."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+import psutil
+from scipy.optimize import linear_sum_assignment
+
+import napari_shape_prior as nsp
+from napari_shape_prior.files.folders import IMAGES, listed, stem_of
+from napari_shape_prior.files.images import read_image
+
+COMMAND = [sys.executable, "-m", "napari_shape_prior"]
+
+
+def row(name, **figures):
+    text = (f"{key.replace('_', ' ')} {value:.4g}" for key, value in figures.items())
+    print(f"{name:<46}", ", ".join(text), flush=True)
+
+
+def timed(function, *arguments, **options):
+    began = time.perf_counter()
+    value = function(*arguments, **options)
+    return value, time.perf_counter() - began
+
+
+def least_time(function, repeats=3):
+    return min(timed(function)[1] for _ in range(repeats))
+
+
+def watched(command):
+    """The seconds that a command takes, and the most gigabytes that its processes hold."""
+    began, most = time.perf_counter(), 0
+    process = psutil.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            most = max(most, sum(p.memory_info().rss for p in [process, *process.children(True)]))
+        time.sleep(0.05)
+    assert process.returncode == 0, command
+    return time.perf_counter() - began, most / 2**30
+
+
+@cache
+def trained(method, folder):
+    labels = folder / "train/labels"
+    return timed(
+        nsp.train, method, folder / "train/images", labels if labels.exists() else folder / "train"
+    )
+
+
+def cases(folder):
+    """For each image: its path, its starts if it has any, and one mask for each true object."""
+    for path in listed(folder / "images", IMAGES):
+        labels = read_image(next((folder / "labels").glob(f"{stem_of(path)}.*")), True).data
+        stacked = labels.ndim > len(read_image(path).axes.replace("C", "") or "YX")
+        yield (
+            path,
+            next(folder.glob(f"starts/{stem_of(path)}.*"), None),
+            labels > 0 if stacked else masks_of(labels),
+        )
+
+
+def masks_of(labels):
+    labels = labels // 255 if set(np.unique(labels)) == {0, 255} else labels
+    return np.equal.outer(np.arange(1, labels.max() + 1), labels)
+
+
+def _overlaps(truth, labels):
+    """Pixels that two true objects share are left out."""
+    single, count = truth.sum(0) < 2, max(int(labels.max()), len(truth)) + 1
+    shared = np.array([np.bincount(labels[mask & single], minlength=count) for mask in truth])
+    return shared[:, 1:], shared.sum(1), np.bincount(labels[single], minlength=count)[1:]
+
+
+def dices(truth, labels):
+    shared, true, found = _overlaps(truth, labels)
+    return (2 * shared.diagonal() / np.maximum(true + found[: len(true)], 1))[true > 0]
+
+
+def matches(truths, results):
+    """TP / (TP + FP + FN) at an IoU of 0.5, and its mean from 0.5 to 0.9."""
+    hits = total = 0
+    for truth, labels in zip(truths, results):
+        shared, true, found = _overlaps(truth, labels)
+        iou = shared / np.maximum(true[:, None] + found - shared, 1)
+        hits += (iou[linear_sum_assignment(-iou)][:, None] > np.arange(5, 10) / 10).sum(0)
+        total += len(true) + len(np.unique(labels)) - 1
+    return (hits / (total - hits))[0], (hits / (total - hits)).mean()
+
+
+def scored(folder, segment):
+    """Dice over all test objects, and the mean seconds per image once the code is loaded."""
+    every = list(cases(folder / "test"))
+    segment(*every[0][:2])
+    runs = [timed(segment, path, starts) for path, starts, _ in every]
+    scores = np.concatenate([dices(case[2], labels) for case, (labels, _) in zip(every, runs)])
+    return {
+        "dice": scores.mean(),
+        "share_below_0.7": (scores < 0.7).mean(),
+        "s_per_image": np.mean([s for _, s in runs]),
+    }

@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+from helpers import disc, mean_dice, ring
+from scipy.spatial import procrustes as scipy_procrustes
+
+import napari_shape_prior as nsp
+from napari_shape_prior.compute.asm.pdm import PointModel, aligned_to, posterior, procrustes
+from napari_shape_prior.compute.shapes.pose import turn
+from napari_shape_prior.samples import scenes
+
+
+def posed(points, random):
+    return points @ turn(random.uniform(0, 6, (1, 1)))[0] * random.uniform(5, 50) + random.normal(
+        0, 30, 2
+    )
+
+
+@pytest.fixture
+def planted(random):
+    modes = np.linalg.qr(random.normal(size=(24, 2)))[0].T.reshape(2, 12, 2)
+    weights = random.normal(size=(2000, 2)) * [0.2, 0.08]
+    return modes, ring((0, 0), 1, 12) + np.tensordot(weights, modes, 1) + random.normal(
+        0, 0.003, (2000, 12, 2)
+    )
+
+
+def test_alignment_agrees_with_scipys(random):
+    first = random.normal(size=(10, 2))
+    second = posed(first + random.normal(0, 0.2, first.shape), random)
+    mean, theirs, _ = scipy_procrustes(first, second)
+    assert np.allclose(aligned_to(second, mean), theirs / np.linalg.norm(theirs))
+
+
+def test_generalised_procrustes_removes_every_pose(random):
+    shape = random.normal(size=(10, 2))
+    assert procrustes(np.array([posed(shape, random) for _ in range(6)])).std(0).max() < 1e-9
+
+
+def test_planted_modes_variances_and_noise_are_recovered(planted):
+    model = PointModel.fit(planted[1], 2)
+    assert np.allclose(np.abs((model.components * planted[0]).sum((1, 2))), 1, atol=0.01)
+    assert np.allclose(model.variances, [0.04, 0.0064], rtol=0.1)
+    assert model.noise == pytest.approx(0.003**2, rel=0.1)
+
+
+def test_the_posterior_is_the_gaussian_conditional(planted):
+    model, known = PointModel.fit(planted[1], 2), np.arange(12) < 5
+    loadings, offsets = model.loadings.reshape(2, -1), planted[1][0] - model.mean
+    covariance, seen = loadings.T @ loadings + model.noise * np.eye(24), known.repeat(2)
+    expected = covariance[np.ix_(~seen, seen)] @ np.linalg.solve(
+        covariance[np.ix_(seen, seen)], offsets.ravel()[seen]
+    )
+    latent, _ = posterior(model.loadings, offsets, known[:, None, None] * np.eye(2) / model.noise)
+    assert np.allclose((latent @ loadings)[~seen], expected)
+
+
+def test_a_mode_is_bounded_by_three_standard_deviations(planted, random):
+    model = PointModel.fit(procrustes(planted[1][:200]), 2)
+    spread = np.sqrt(model.variances[0])
+    projected = model.project(posed(model.shape(np.array([6 * spread])), random))
+    assert model.weights(aligned_to(projected, model.mean))[0] == pytest.approx(
+        3 * spread, rel=0.05
+    )
+
+
+@pytest.mark.parametrize(("appearance", "most"), [("learned", 1.5), ("profiles", 3)])
+def test_landmarks_are_found_with_no_start(fish_model, appearance, most):
+    samples = [scenes.fish(seed) for seed in range(100, 104)]
+    found = [
+        nsp.segment(s.image, fish_model, appearance=appearance).objects[0].points for s in samples
+    ]
+    assert np.linalg.norm(np.array(found) - [s.points for s in samples], axis=2).mean() < most
+
+
+def test_a_pinned_point_stays(fish_model):
+    sample = scenes.fish(100)
+    pin = sample.points[2] + [-5, 0]
+    assert np.allclose(
+        nsp.segment(sample.image, fish_model, pins=[pin]).objects[0].points[2], pin, atol=1e-3
+    )
+
+
+def test_missing_landmarks_are_completed(fish_model):
+    points = scenes.fish(100).points
+    holed = np.where((np.arange(9) == 3)[:, None], np.nan, points)
+    assert np.abs(nsp.Morphometrics(fish_model).complete(holed) - points).max() < 1.5
+
+
+def test_a_poor_fit_shows_in_its_score(fish_model, organs):
+    good, poor = (
+        nsp.segment(image, fish_model).objects[0].scores["fit"]
+        for image in (scenes.fish(100).image, organs.image)
+    )
+    assert poor < 0.6 * good
+
+
+def test_several_structures_share_one_model(organ_models, organs):
+    assert mean_dice(nsp.segment(organs.image, organ_models["asm"]).labels, organs.labels) > 0.96
+
+
+def test_morphometrics_describe_the_specimens(fish_model, tmp_path):
+    shapes = nsp.Morphometrics(fish_model)
+    table, quality, points = shapes.table(), shapes.quality(), scenes.fish(0).points
+    assert table["centroid_size_px"][0] == pytest.approx(np.linalg.norm(points - points.mean(0)))
+    assert np.var(table["mode_1"], ddof=1) == pytest.approx(shapes.variances[0])
+    assert quality["compactness"][-1] > 0.99
+    assert quality["generalisation"][-1] < quality["generalisation"][0]
+    assert shapes.save(tmp_path / "fish.csv")[2].read_text().count("LM=9") == 16
+
+
+def test_drawn_polygons_with_matching_vertices_are_used_as_they_are():
+    samples = [scenes.fish(seed) for seed in range(8)]
+    model = nsp.train("asm", [s.image for s in samples], [[s.points] for s in samples])
+    assert nsp.Morphometrics(model).mean.shape == (9, 2)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda p: p[:-1], "has 8 landmarks"),
+        (lambda p: p[[2, 1, 0, *range(3, 9)]], "another order"),
+        (lambda p: [128, 0] + p * [-1, 1], "mirror image"),
+    ],
+)
+def test_an_odd_specimen_is_named(spoil, cause):
+    samples = [scenes.fish(seed) for seed in range(8)]
+    points = [spoil(s.points) if k == 5 else s.points for k, s in enumerate(samples)]
+    with pytest.raises(ValueError, match=f"example 6.*{cause}"):
+        nsp.train("asm", [s.image for s in samples], points)
+
+
+def test_a_mask_of_another_topology_is_named():
+    masks = [disc(radius=20 + k) & ~disc(radius=8 * (k == 2)) for k in range(5)]
+    with pytest.raises(ValueError, match="example 3 has another topology"):
+        nsp.train("asm", masks, masks)

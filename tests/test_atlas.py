@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+import SimpleITK
+from helpers import dice, disc, mean_dice
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+import napari_shape_prior as nsp
+from napari_shape_prior.compute.atlas.patches import Block
+from napari_shape_prior.samples import scenes
+
+
+def known_transform(ndim, kind):
+    linear = Rotation.from_rotvec([0, 0, 0.15] if ndim == 2 else [0.1, -0.08, 0.12]).as_matrix()[
+        :ndim, :ndim
+    ]
+    linear = linear * (1.08 if kind != "rigid" else 1)
+    return linear @ (np.eye(ndim) + 0.06 * np.eye(ndim, k=1) * (kind == "affine")), np.array(
+        [2.5, -1.7, 1.2]
+    )[:ndim]
+
+
+@pytest.mark.parametrize("kind", ["rigid", "similarity", "affine"])
+@pytest.mark.parametrize("shape", [(128, 128), (48, 48, 48)])
+def test_known_transforms_are_recovered_despite_gain_and_bias(shape, kind):
+    sample, middle = scenes.organs(0, shape), np.array(shape) / 2
+    linear, shift = known_transform(len(shape), kind)
+    offset = middle + shift - linear @ middle
+    fixed = ndimage.affine_transform(
+        sample.image.astype(float), linear, offset, order=1, mode="nearest"
+    )
+    fixed = 7 * fixed * np.linspace(0.7, 1.3, shape[-1]) - 300
+    points = np.argwhere(sample.labels)[::20]
+    found = nsp.register(fixed, sample.image, kind).fixed_to_moving(points)
+    assert np.linalg.norm(found - (points @ linear.T + offset), axis=1).mean() < 0.3
+
+
+@pytest.mark.parametrize("kind", ["deformable", "radial-basis"])
+def test_a_smooth_warp_is_recovered_and_does_not_fold(kind, random):
+    moving = ndimage.gaussian_filter(random.normal(size=(128, 128)), 2.5)
+    grid = np.indices(moving.shape, float)
+    truth = grid + 3 * np.sin(grid[::-1] / 20)
+    found = nsp.register(ndimage.map_coordinates(moving, truth, mode="nearest"), moving, kind)
+    mapped = np.moveaxis(found.fixed_to_moving(np.moveaxis(grid, 0, -1)), -1, 0)
+    assert np.linalg.norm(mapped - truth, axis=0)[12:-12, 12:-12].mean() < 0.4
+    (a, b), (c, d) = map(np.gradient, mapped)
+    assert (a * d - b * c).min() > 0
+
+
+@pytest.mark.parametrize("kind", ["rigid", "similarity", "affine", "radial-basis"])
+def test_landmarks_settle_a_transform(kind, random):
+    linear, shift = known_transform(2, kind)
+    points = random.uniform(0, 96, (12, 2))
+    found = nsp.register(
+        disc(), disc(), kind, landmarks=(points[:6], points[:6] @ linear.T + shift)
+    )
+    assert np.allclose(found.fixed_to_moving(points), points @ linear.T + shift)
+
+
+def raters(random, sensitivities, specificities):
+    truth = disc((200, 200), 100, 60)
+    chance = (np.where(truth, p, 1 - q) for p, q in zip(sensitivities, specificities))
+    return [(random.random(truth.shape) < c).astype(np.uint8) for c in chance]
+
+
+def test_staple_recovers_planted_performance_and_agrees_with_itk(random):
+    sensitivities, specificities = [0.95, 0.8, 0.7, 0.9, 0.85], [0.9, 0.97, 0.85, 0.8, 0.95]
+    votes = raters(random, sensitivities, specificities)
+    fused = nsp.fuse_labels(votes, "staple")
+    assert np.allclose(fused.performance, np.c_[specificities, sensitivities], atol=0.015)
+    theirs = SimpleITK.GetArrayFromImage(
+        SimpleITK.STAPLE(list(map(SimpleITK.GetImageFromArray, votes)), 1)
+    )
+    assert ((theirs > 0.5) == fused.labels).mean() > 0.999
+
+
+def test_a_majority_vote_counts_votes():
+    votes = [np.full((4, 4), value) for value in (7, 7, 900)]
+    fused = nsp.fuse_labels(votes)
+    assert (fused.labels == 7).all()
+    assert np.allclose(fused.probability(900), 1 / 3, atol=1e-3)
+    assert np.allclose(fused.uncertainty, 1 / 3, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["global", "weighted", "patch", "joint"])
+def test_the_atlas_that_looks_like_the_target_outvotes_two_others(method, organs):
+    others = [scenes.organs(1), scenes.organs(1)]
+    given = {"target": organs.image, "images": [s.image for s in (organs, *others)]}
+    fused = nsp.fuse_labels([s.labels for s in (organs, *others)], method, **given)
+    assert (
+        mean_dice(fused.labels, organs.labels) > 0.98 > mean_dice(others[0].labels, organs.labels)
+    )
+
+
+def test_joint_fusion_counts_a_repeated_atlas_about_once(random):
+    target = random.normal(size=(1, 21, 21)).astype(np.float32)
+    first, second = (
+        target + random.normal(0, 1.5, target.shape).astype(np.float32) for _ in range(2)
+    )
+    cells = np.flatnonzero(np.pad(np.ones((11, 11)), 5))
+    block = Block(
+        target, np.array([first] * 4 + [second]), cells, np.array([0, 4, 4]), np.zeros(3, int)
+    )
+    assert block.joint_weights()[4].mean() > 0.38
+    assert block.local_weights()[4].mean() < 0.3
+
+
+@pytest.mark.parametrize("fusion", ["majority", "global", "weighted", "staple", "patch", "joint"])
+def test_each_fusion_labels_a_new_scan(fusion, organ_models, organs):
+    result = nsp.segment(organs.image, organ_models["atlas"], fusion=fusion)
+    assert mean_dice(result.labels, organs.labels) > 0.95
+    assert np.allclose(sum(result.probability(k) for k in range(4)), 1, atol=0.01)
+    assert dice(result.warped(next(iter(result.atlas_fits)))[1], organs.labels) > 0.9
+
+
+def test_an_atlas_that_fails_to_register_is_named_and_left_out(organs, random):
+    samples = [scenes.organs(seed) for seed in range(5)]
+    images = [s.image for s in samples[:4]] + [
+        ndimage.gaussian_filter(random.normal(size=(128, 128)), 2)
+    ]
+    result = nsp.segment(
+        organs.image,
+        nsp.train("atlas", images, [s.labels for s in samples], learn_correction=False),
+    )
+    assert "example 5" in result.problems[0]
+    assert mean_dice(result.labels, organs.labels) > 0.95
+
+
+def test_bad_atlases_and_targets_are_named(organ_models, organs, random):
+    with pytest.raises(ValueError, match="example 2 has no labels"):
+        nsp.train("atlas", [organs.image] * 2, [organs.labels, 0 * organs.labels])
+    with pytest.raises(ValueError, match="must match"):
+        nsp.train("atlas", [organs.image] * 2, [organs.labels, organs.labels[1:]])
+    with pytest.raises(ValueError, match="no overlap"):
+        nsp.segment(random.normal(size=(128, 128)), organ_models["atlas"])
+    with pytest.raises(ValueError, match="target="):
+        nsp.fuse_labels([organs.labels] * 2, "joint")

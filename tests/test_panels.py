@@ -1,0 +1,363 @@
+"""Each panel, docked in a real viewer."""
+
+import json
+import os
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from helpers import SAMPLE_DATA, dice, disc, mean_dice, noisy
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import (
+    QAbstractButton,
+    QAbstractSpinBox,
+    QComboBox,
+    QLineEdit,
+    QSlider,
+    QTabBar,
+    QTableView,
+    QWidget,
+)
+
+from napari_shape_prior.layers.writing import add_layer, model_layer
+from napari_shape_prior.samples import scenes
+
+pytestmark = pytest.mark.skipif(
+    sys.platform == "linux" and not (os.environ.get("DISPLAY") or shutil.which("Xvfb")),
+    reason="needs a display or Xvfb",
+)
+
+PLUGIN = "napari-shape-prior"
+PANELS = [
+    "Manifold trainer",
+    "Snake",
+    "Level set",
+    "Active shape model",
+    "Multi-atlas fusion",
+    "Study",
+    "Review",
+]
+RUNNING = {
+    "Snake": "manifold",
+    "Level set": "manifold",
+    "Active shape model": "asm",
+    "Multi-atlas fusion": "atlas",
+}
+
+
+@pytest.fixture
+def viewer(qtbot):
+    import napari
+
+    viewer = napari.Viewer()
+    yield viewer
+    viewer.close()
+
+
+@pytest.fixture
+def dock(viewer):
+    return lambda name: viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
+
+
+@pytest.fixture
+def press(qtbot):
+    def press(panel, text=None):
+        if text:
+            panel.buttons[text].click()
+        qtbot.waitUntil(lambda: not panel.runner.busy, timeout=180_000)
+        assert "unexpectedly" not in panel.status.text()
+        return panel.status.text()
+
+    return press
+
+
+@pytest.fixture
+def saving_to(monkeypatch):
+    from qtpy.QtWidgets import QFileDialog
+
+    def answer(path):
+        monkeypatch.setattr(QFileDialog, "exec", lambda _: True)
+        monkeypatch.setattr(QFileDialog, "selectedFiles", lambda _: [str(path)])
+
+    return answer
+
+
+def click_at(viewer, qtbot, world):
+    from qtpy.QtCore import QPoint
+
+    viewer.scene.camera.center = world
+    canvas = next(
+        w
+        for w in viewer.window._qt_window.findChildren(QWidget)
+        if type(w).__name__ == "CanvasBackendDesktop"
+    )
+    qtbot.wait(400)  # or two clicks would make a double one
+    qtbot.mouseClick(
+        canvas, Qt.MouseButton.LeftButton, pos=QPoint(canvas.width() // 2, canvas.height() // 2)
+    )
+
+
+@pytest.mark.parametrize("name", PANELS)
+def test_a_panel_with_no_layers_explains_itself(name, dock, press, monkeypatch):
+    from qtpy.QtWidgets import QFileDialog
+
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (__file__, ""))
+    panel = dock(name)
+    for text in panel.buttons.keys() - {"Pause", "Cancel", "Clear", "Mean shape"}:
+        panel.say("")
+        assert press(panel, text), text
+    assert panel.minimumSizeHint().height() < 500
+    assert panel.minimumSizeHint().width() < 420
+    for control in panel.findChildren(
+        (QAbstractButton, QComboBox, QAbstractSpinBox, QLineEdit, QSlider, QTableView)
+    ):
+        inner = isinstance(control.parent(), QTabBar | QTableView)
+        assert inner or control.toolTip() or control.parent().toolTip(), control
+
+
+def test_train_on_crosses_explore_repair_save_and_load(
+    viewer, dock, press, saving_to, tmp_path, qtbot
+):
+    from napari_shape_prior.samples import shapes
+
+    viewer.open_sample(PLUGIN, "crosses")
+    panel = dock("Manifold trainer")
+    assert "150 objects" in press(panel, "Train")
+    first, canvas = panel.shape, panel.embedding.canvas
+    qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, pos=canvas.rect().center())
+    assert dice(panel.shape, first) < 0.95
+    press(panel, "Project")
+    assert dice(viewer.layers[-1].data, shapes.crosses(1, seed=1)[0]) > 0.92
+    saving_to(tmp_path / "a.shapeprior")
+    press(panel, "Save")
+    panel.load(tmp_path / "a.shapeprior")
+    assert "150 objects" in press(panel)
+
+
+def test_train_from_folders_then_outline_cells(viewer, dock, press, cells):
+    trainer = dock("Manifold trainer")
+    trainer.examples.images_folder.value = SAMPLE_DATA / "cells/train/images"
+    trainer.examples.labels_folder.value = SAMPLE_DATA / "cells/train/labels"
+    press(trainer, "Train")
+    viewer.open_sample(PLUGIN, "cells")
+    added = []
+    viewer.layers.events.inserted.connect(lambda event: added.append(event.value.name))
+    assert press(dock("Level set"), "Run") == "24 objects."
+    assert added == ["moving outlines", "cells level set"]
+    assert mean_dice(viewer.layers[-1].data, cells.labels) > 0.95
+    assert viewer.layers[-1].features["fit"][24] > 0.5
+
+
+def test_each_click_outlines_one_object(viewer, dock, press, cell_model, cells, qtbot):
+    add_layer(viewer, model_layer(cell_model, "model"))
+    viewer.add_image(cells.image, scale=(2, 2), translate=(30, 0))
+    panel = dock("Level set")
+    panel.clicking.setChecked(True)
+    for k in range(3):
+        click_at(viewer, qtbot, cells.points[k] * 2 + (30, 0))
+        assert press(panel) == f"Outlined object {k + 1}."
+    assert mean_dice(viewer.layers[-1].data, cells.labels * (cells.labels < 4)) > 0.92
+    assert len(viewer.layers[-1].features) == 4
+
+
+def test_a_volume_gets_a_surface(viewer, dock, press):
+    viewer.open_sample(PLUGIN, "lobed")
+    panel = dock("Level set")
+    panel.surface.setChecked(True)
+    press(panel, "Run")
+    assert [type(layer).__name__ for layer in viewer.layers[-2:]] == ["Labels", "Surface"]
+
+
+def test_a_snake_is_pinned_and_run_on(viewer, dock, press):
+    viewer.add_image(noisy(disc()))
+    panel = dock("Snake")
+    press(panel, "Add clicks")
+    viewer.layers[-1].add([48, 48])
+    press(panel, "Run")
+    first = viewer.layers[-2]
+    first.paint((5, 5), 9)
+    press(panel, "Add pins")
+    viewer.layers[-1].add([48, 74])
+    press(panel, "Run on")
+    assert np.linalg.norm(viewer.layers[-1].data[0] - [48, 74], axis=1).min() < 0.01
+    assert first.data[5, 5] == 9
+
+
+def test_pause_change_a_setting_and_resume(viewer, dock, press, qtbot):
+    viewer.add_image(np.array([noisy(disc(), seed=t) for t in range(40)]))
+    viewer.add_points([(0, 48, 48)])
+    panel = dock("Level set")
+    panel.settings.axes.value = "TYX"
+    viewer.layers.events.inserted.connect(
+        lambda event: (
+            event.value.name == "moving outlines"
+            and panel.job["settings"]["smoothing"] == 1
+            and panel.buttons["Pause"].click()
+        )
+    )
+    panel.buttons["Run"].click()
+    qtbot.waitUntil(
+        lambda: panel.buttons["Pause"].isChecked() or not panel.runner.busy, timeout=60_000
+    )
+    qtbot.wait(300)
+    assert panel.runner.busy, panel.status.text()
+    panel.settings.controls["smoothing"].value = 3
+    press(panel, "Pause")
+    assert panel.job["settings"]["smoothing"] == 3
+    assert dice(viewer.layers[-1].data, np.tile(disc(), (40, 1, 1))) > 0.97
+
+
+def test_fit_landmarks_drag_one_and_export(viewer, dock, press, saving_to, tmp_path):
+    viewer.open_sample(PLUGIN, "specimens")
+    panel = dock("Active shape model")
+    assert "24 objects" in press(panel, "Train")
+    press(panel, "Run")
+    points = viewer.layers[-1]
+    assert np.linalg.norm(points.data - scenes.fish(100).points, axis=1).mean() < 1.5
+    before = points.data.copy()
+    points.data = before + (np.arange(9) == 2)[:, None] * [-8, 0]
+    assert press(panel) == "1 pinned."
+    assert np.allclose(points.data[2], before[2] + [-8, 0], atol=1e-3)
+    assert np.abs(points.data - before)[[1, 3]].max() > 0.05
+    saving_to(tmp_path / "a.tps")
+    press(panel, "Export TPS")
+    assert (tmp_path / "a.tps").read_text().startswith("LM=9")
+    panel.pages.setCurrentIndex(2)
+    mean = panel.modes.points
+    panel.modes.sliders[0].setValue(20)
+    assert np.abs(panel.modes.points - mean).max() > 0.01
+    panel.modes.table.selectRow(5)
+    press(panel, "Open specimen")
+    assert viewer.dims.current_step[0] == 5
+
+
+def test_atlases_from_layers_label_a_scan(viewer, dock, press, organs):
+    viewer.open_sample(PLUGIN, "organs")
+    panel = dock("Multi-atlas fusion")
+    press(panel, "Train")
+    assert press(panel, "Run") == "3 objects."
+    assert mean_dice(viewer.layers[-1].data, organs.labels) > 0.95
+    press(panel, "Show atlas")
+    assert mean_dice(viewer.layers[-1].data, organs.labels) > 0.85
+    press(panel, "Show probability")
+    assert dice(viewer.layers[-1].data > 0.5, organs.labels == 1) > 0.95
+
+
+@pytest.mark.parametrize("name", RUNNING)
+def test_a_panel_survives_misuse(name, viewer, dock, press, organ_models, organs, qtbot):
+    add_layer(viewer, model_layer(organ_models[RUNNING[name]], "model"))
+    panel = dock(name)
+    wrong = viewer.add_image(np.zeros((5, 30, 30)))
+    assert "axes=" in press(panel, "Run")
+    viewer.layers.remove(wrong)
+    image = viewer.add_image(organs.image)
+    for text in ("Run", "Cancel"):
+        panel.buttons[text].click()
+    qtbot.wait(500)
+    assert (panel.status.text(), len(viewer.layers)) == ("Cancelled.", 2)
+    for text in ("Run", "Run"):
+        panel.buttons[text].click()
+    assert "Still working" in panel.status.text()
+    viewer.layers.remove(image)
+    assert press(panel).startswith("3 objects.")
+    (labels,) = (layer for layer in viewer.layers if type(layer).__name__ == "Labels")
+    assert mean_dice(labels.data, organs.labels) > 0.95
+    viewer.add_image(organs.image)
+    count = len(viewer.layers)
+    panel.buttons["Run"].click()
+    viewer.window.remove_dock_widget(panel)
+    qtbot.wait(700)
+    assert len(viewer.layers) == count
+
+
+def test_run_a_folder_review_it_and_retrain(viewer, dock, press, cell_model, tmp_path, qtbot):
+    add_layer(viewer, model_layer(cell_model, "model"))
+    study = dock("Study")
+    study.images.value, study.output.value = SAMPLE_DATA / "cells/new/images", tmp_path
+    assert "2 segmented" in press(study, "Run")
+    press(study, "Review results")
+    review = dock("Review")
+    press(review)
+    review.table.selectRow(0)
+    press(review)
+    sheet, label, _ = review.review.order[0]
+    place = np.argwhere(viewer.layers[-1].data == label).mean(0)
+    assert np.abs(viewer.scene.camera.center[-2:] - place).max() < 8
+    path = tmp_path / sheet.record.result
+    review.clicking.setChecked(True)
+    press(review, "Delete")
+    assert label not in tifffile.imread(path)
+    click_at(viewer, qtbot, place)
+    press(review)
+    assert tifffile.imread(path)[tuple(place.astype(int))]
+    review.table.selectRow(0)
+    press(review)
+    accepted = review.review.order[0]
+    press(review, "Accept")
+    assert (
+        accepted[1]
+        in json.loads((tmp_path / "records" / f"{Path(accepted[0].name).stem}.json").read_text())[
+            "accepted"
+        ]
+    )
+    corrected = path.read_bytes()
+    study.way.value = "snake"
+    assert "kept as corrected" in press(study, "Run")
+    assert path.read_bytes() == corrected
+    review.examples.images_folder.value = SAMPLE_DATA / "cells/train/images"
+    review.examples.labels_folder.value = SAMPLE_DATA / "cells/train/labels"
+    assert "in 4 images" not in press(review, "Add to examples and retrain")
+    assert review.model is not cell_model
+
+
+def test_review_layers_paint_and_export(
+    viewer, dock, press, cell_model, cells, saving_to, tmp_path
+):
+    add_layer(viewer, model_layer(cell_model, "model"))
+    viewer.add_image(cells.image)
+    labels = viewer.add_labels(
+        np.where(disc(cells.image.shape, cells.points[6], 9) & (cells.labels == 7), 0, cells.labels)
+    )
+    panel = dock("Review")
+    press(panel, "List objects")
+    panel.table.selectRow(0)
+    press(panel, "Paint")
+    assert (labels.mode, labels.selected_label) == ("paint", 7)
+    labels.data = cells.labels.copy()
+    press(panel, "Accept")
+    assert (panel.table.columns["label"][-1], panel.table.columns["doubt"][-1]) == (7, "accepted")
+    saving_to(tmp_path / "a.csv")
+    press(panel, "Export")
+    assert len((tmp_path / "a.csv").read_text().splitlines()) == 25
+    viewer.layers.remove(labels)
+    assert "No image is under review" in press(panel, "Delete")
+
+
+def test_the_demo_opens_on_a_result(cell_model, cells, press):
+    import napari_shape_prior as nsp
+    from napari_shape_prior.samples.demo import Demo
+    from napari_shape_prior.widgets.demo import show
+
+    viewer = show(Demo(cells, cell_model, nsp.segment(cells.image, cell_model, cells.points)))
+    assert (
+        press(viewer.window.add_plugin_dock_widget(PLUGIN, "Level set")[1], "Run") == "24 objects."
+    )
+    viewer.close()
+
+
+@pytest.mark.parametrize(
+    "script", sorted((Path(__file__).parents[1] / "examples").glob("*.py")), ids=lambda p: p.stem
+)
+def test_a_scripted_session_runs(script, qtbot):
+    session = runpy.run_path(str(script))
+    assert session["result"].objects
+    assert any(
+        np.array_equal(layer.data, session["result"].labels)
+        for layer in session["viewer"].layers
+        if type(layer).__name__ == "Labels"
+    )
+    session["viewer"].close()
