@@ -24,8 +24,8 @@ def corners(box: Box) -> tuple[Array, Array]:
 
 def box_between(low: Array, high: Array, shape: tuple[int, ...]) -> Box:
     """The pixels from ``low`` up to ``high`` that lie in an image; never empty."""
-    starts = [min(max(int(a), 0), n - 1) for a, n in zip(np.floor(low), shape)]
-    stops = [min(max(int(b), a + 1), n) for a, b, n in zip(starts, np.ceil(high), shape)]
+    starts = [min(max(int(a), 0), n - 1) for a, n in zip(np.floor(low).tolist(), shape)]
+    stops = [min(max(int(b), a + 1), n) for a, b, n in zip(starts, np.ceil(high).tolist(), shape)]
     return tuple(map(slice, starts, stops))
 
 
@@ -88,7 +88,12 @@ class Grid:
 
     def cells(self, positions: Array) -> Array:
         """Positions as fractional indices."""
-        return (positions - self.origin.astype(np.float32)) / self.step.astype(np.float32)
+        if np.size(positions) < 600:
+            return (positions - self.origin.astype(np.float32)) / self.step.astype(np.float32)
+        out = np.empty(positions.shape, np.result_type(positions, np.float32))
+        for axis, (first, step) in enumerate(zip(self.origin.tolist(), self.step.tolist())):
+            out[..., axis] = (positions[..., axis] - first) / step  # NumPy is slow along a short axis
+        return out
 
     def around(self, low: Array, high: Array) -> Box:
         """The cells between two positions."""

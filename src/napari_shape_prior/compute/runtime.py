@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Array: TypeAlias = NDArray[Any]
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
-_FAST = {"contract", "reassoc", "arcp", "nsz"}
+_FAST = {"contract", "reassoc", "arcp", "nsz", "nnan"}
 
 
 def floats(values: Any) -> Array:
@@ -30,6 +30,13 @@ def kernel(function: Function) -> Function:
     Numba's own parallel loops can abort a process in which napari also runs one.
     """
     compiled: Any = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+    return compiled(function)
+
+
+def routine(function: Function) -> Function:
+    """Compile a loop that kernels call, once for all of them. It may allocate no array."""
+    options: dict[str, Any] = {"_nrt": False}
+    compiled: Any = numba.njit(cache=True, fastmath=_FAST, error_model="numpy", **options)
     return compiled(function)
 
 
@@ -50,11 +57,14 @@ def threads_limited(count: int | None) -> Iterator[None]:
         _threads.reset(token)
 
 
-def in_threads(function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
-    """Map over all cores, keeping the order. Calls within those threads start no more."""
+def in_threads(function: Callable[..., T], *columns: Iterable[Any], cells: float = np.inf) -> list[T]:
+    """Map over all cores, keeping the order. Calls within those threads start no more.
+
+    Calls on few ``cells`` each are not shared out: they would only fight over the interpreter.
+    """
     rows = list(zip(*columns))
     count = min(len(rows), _threads.get() or os.cpu_count() or 1)
-    if count < 2:
+    if count < 2 or cells < 20_000:
         return [function(*row) for row in rows]
     with ThreadPoolExecutor(count, initializer=_threads.set, initargs=(1,)) as pool:
         return list(pool.map(lambda row: function(*row), rows))

@@ -1,8 +1,10 @@
 """Linear interpolation. Kernels see every array as a volume; a 2D one has a single plane."""
 
+from typing import Any
+
 import numpy as np
 
-from .runtime import Array, helper, kernel
+from .runtime import Array, helper, kernel, routine
 
 
 def as_volume(array: Array) -> Array:
@@ -19,39 +21,77 @@ def as_triples(points: Array, fill: float = 0.0) -> Array:
     return out
 
 
+BATCH = 256
+"""Points that kernels interpolate together."""
+
+
 @helper
-def bracket(position: float, size: int) -> tuple[int, int, float]:
+def bracket(position: float, size: int) -> tuple[int, int, Any]:
     """The cells on each side of a position, clamped to an axis, and the weight of the second."""
-    clamped = min(max(position, 0.0), size - 1.0)
-    low = int(clamped)
-    return low, min(low + 1, size - 1), clamped - low
+    clamped = min(max(np.float32(position), np.float32(0)), np.float32(size - 1))
+    low = min(max(int(clamped), 0), size - 1)
+    return low, min(low + 1, size - 1), clamped - np.float32(low)
 
 
 @helper
-def interpolate_flat(
-    flat: Array, offset: int, nz: int, ny: int, nx: int, z: float, y: float, x: float
-) -> float:
-    """Read a volume that is stored in ``flat`` from ``offset`` on."""
+def _bilinear(flat: Array, corner: Any, down: Any, right: Any, fy: Any, fx: Any) -> Any:
+    a, b = flat[np.uint64(corner)], flat[np.uint64(corner + right)]
+    c, d = flat[np.uint64(corner + down)], flat[np.uint64(corner + down + right)]
+    top = a + fx * (b - a)
+    return top + fy * (c + fx * (d - c) - top)
+
+
+@helper
+def interpolate_flat(flat: Array, offset: int, nz: int, ny: int, nx: int, z: float, y: float, x: float) -> Any:
+    """Read one point of a volume that is stored in ``flat`` from ``offset`` on."""
     y0, y1, fy = bracket(y, ny)
     x0, x1, fx = bracket(x, nx)
-    z0, z1, fz = bracket(z, nz) if nz > 1 else (0, 0, 0.0)
-    total = 0.0
-    for side in range(2 if fz > 0 else 1):
-        plane = offset + (z1 if side else z0) * ny * nx
-        upper, lower = plane + y0 * nx, plane + y1 * nx
-        a, b = flat[np.uint64(upper + x0)], flat[np.uint64(upper + x1)]
-        c, d = flat[np.uint64(lower + x0)], flat[np.uint64(lower + x1)]
-        top, bottom = a + fx * (b - a), c + fx * (d - c)
-        total += (top + fy * (bottom - top)) * (fz if side else 1 - fz)
-    return total
+    corner, down = offset + y0 * nx + x0, (y1 - y0) * nx
+    if nz == 1:
+        return _bilinear(flat, corner, down, x1 - x0, fy, fx)
+    z0, z1, fz = bracket(z, nz)
+    near = _bilinear(flat, corner + z0 * ny * nx, down, x1 - x0, fy, fx)
+    return near + fz * (_bilinear(flat, corner + z1 * ny * nx, down, x1 - x0, fy, fx) - near)
+
+
+@routine
+def locate(at: Array, count: int, size: Array, corner: Array) -> None:
+    """Split positions (3, n) into flat indices, and fractions that replace them.
+
+    With ``blend`` it is several times faster than one point at a time, as this half is vectorised.
+    """
+    for i in range(count):
+        corner[i] = 0
+    for axis in range(3):
+        length, last, before = size[axis], np.float32(size[axis] - 1), np.int32(max(size[axis] - 2, 0))
+        for i in range(count if length > 1 else 0):
+            clamped = min(max(at[axis, i], np.float32(0)), last)
+            low = min(max(np.int32(clamped), np.int32(0)), before)
+            at[axis, i], corner[i] = clamped - np.float32(low), corner[i] * length + low
+
+
+@routine
+def blend(flat: Array, offset: int, at: Array, count: int, size: Array, corner: Array, out: Array) -> None:
+    """Read the points that ``locate`` prepared, in a volume that starts at ``offset``."""
+    right, down, plane = min(size[2] - 1, 1), size[2] * min(size[1] - 1, 1), size[1] * size[2]
+    for i in range(count):
+        out[i] = _bilinear(flat, offset + corner[i], down, right, at[1, i], at[2, i])
+    for i in range(count if size[0] > 1 else 0):
+        far = _bilinear(flat, offset + corner[i] + plane, down, right, at[1, i], at[2, i])
+        out[i] += at[0, i] * (far - out[i])
 
 
 @kernel
-def _sample(flat: Array, nz: int, ny: int, nx: int, points: Array, out: Array) -> None:
-    last = points.shape[1] - 1
-    for i in range(len(points)):
-        z = points[i, 0] if last == 2 else 0.0
-        out[i] = interpolate_flat(flat, 0, nz, ny, nx, z, points[i, last - 1], points[i, last])
+def _sample(flat: Array, size: Array, points: Array, out: Array) -> None:
+    at, corner = np.empty((3, BATCH), np.float32), np.empty(BATCH, np.int64)
+    ndim = points.shape[1]
+    for first in range(0, len(points), BATCH):
+        count, part = min(BATCH, len(points) - first), points[first:]
+        for axis in range(ndim):
+            for i in range(count):
+                at[3 - ndim + axis, i] = part[i, axis]
+        locate(at, count, size, corner)
+        blend(flat, 0, at, count, size, corner, out[first:])
 
 
 def sample(array: Array, points: Array) -> Array:
@@ -59,9 +99,30 @@ def sample(array: Array, points: Array) -> Array:
     volume = as_volume(array)
     rows = np.ascontiguousarray(points, np.float32).reshape(-1, array.ndim)
     out = np.empty(len(rows), np.float32)
-    nz, ny, nx = volume.shape
-    _sample(volume.ravel(), nz, ny, nx, rows, out)
+    _sample(volume.ravel(), np.array(volume.shape), rows, out)
     return out.reshape(points.shape[:-1])
+
+
+@kernel
+def _sample_lines(flat: Array, size: Array, points: Array, directions: Array, offsets: Array, out: Array) -> None:
+    count, ndim = points.shape[1:]
+    at, corner = np.empty((3, count), np.float32), np.empty(count, np.int64)
+    for row in range(len(points)):
+        for k in range(offsets.shape[1]):
+            for axis in range(ndim):
+                for i in range(count):
+                    at[3 - ndim + axis, i] = points[row, i, axis] + offsets[row, k] * directions[row, i, axis]
+            locate(at, count, size, corner)
+            blend(flat, 0, at, count, size, corner, out[row, k])
+
+
+def sample_lines(array: Array, points: Array, directions: Array, offsets: Array) -> Array:
+    """Values (rows, k, n) at ``offsets`` (rows, k) along ``directions`` from ``points`` (rows, n, ndim)."""
+    volume, out = as_volume(array), np.empty((*offsets.shape, points.shape[1]), np.float32)
+    given = (np.ascontiguousarray(part, np.float32) for part in (points, directions, offsets))
+    points, directions, offsets = given
+    _sample_lines(volume.ravel(), np.array(volume.shape), points, directions, offsets, out)
+    return out
 
 
 def slope(array: Array, points: Array) -> Array:
@@ -76,22 +137,21 @@ def unit(vectors: Array) -> Array:
 
 
 @kernel
-def _resample(
-    flat: Array, nz: int, ny: int, nx: int, first: Array, step: Array, out: Array
-) -> None:
+def _resample(flat: Array, size: Array, first: Array, step: Array, out: Array) -> None:
+    count = out.shape[2]
+    at, corner = np.empty((3, count), np.float32), np.empty(count, np.int64)
     for z in range(out.shape[0]):
         for y in range(out.shape[1]):
-            at_z, at_y = first[0] + z * step[0], first[1] + y * step[1]
-            for x in range(out.shape[2]):
-                at_x = first[2] + x * step[2]
-                out[z, y, x] = interpolate_flat(flat, 0, nz, ny, nx, at_z, at_y, at_x)
+            for x in range(count):
+                at[0, x], at[1, x], at[2, x] = first[0] + z * step[0], first[1] + y * step[1], first[2] + x * step[2]
+            locate(at, count, size, corner)
+            blend(flat, 0, at, count, size, corner, out[z, y])
 
 
 def resample(array: Array, first: Array, step: Array, shape: tuple[int, ...]) -> Array:
     """Values on the lattice ``first + index * step``, in cells of ``array``."""
     volume, out = as_volume(array), np.empty(shape, np.float32)
-    nz, ny, nx = volume.shape
-    _resample(volume.ravel(), nz, ny, nx, as_triples(first), as_triples(step), as_volume(out))
+    _resample(volume.ravel(), np.array(volume.shape), as_triples(first), as_triples(step), as_volume(out))
     return out
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 from ..runtime import Array, floats, in_threads, kernel
-from ..sampling import as_triples, interpolate_flat, unit
+from ..sampling import as_triples, blend, locate, unit
 from ..search.refine import TICKS, peak
 from ..shapes.distance import Shape
 from ..shapes.templates import Fits
@@ -22,6 +22,10 @@ from .scene import DEPTH, Scene
 
 _LINES = {0: (0, 1, 2, 3, 5, 8, 12, 18, 27), 2: (0, 1.5, 3, 6), 5: (0, 2, 5, 9), 12: (0, 4, 10)}
 """Where the image is read: for each distance to the side, the distances along the normal."""
+
+
+_GAP = 6
+"""Between the rim points that refinement asks, in grains."""
 
 
 def grain_of(depth: Array) -> Array:
@@ -67,8 +71,13 @@ def describe(scene: Scene, probes: Probes, mirror: Array | None = None) -> Array
     """Features (n, f): the patch around each probe, in its own frame and contrast."""
     ndim = probes.positions.shape[1]
     normals = as_triples(probes.normals)
-    first = unit(np.cross(normals, floats([1, 0, 0] if ndim == 2 else [0.8, 0.48, 0.36])))
-    frames = np.stack([normals, first, np.cross(normals, first)], 1).astype(np.float32)
+    frames = np.zeros((len(normals), 3, 3), np.float32)
+    frames[:, 0] = normals
+    if ndim == 2:
+        frames[:, 1, 1], frames[:, 1, 2] = normals[:, 2], -normals[:, 1]
+    else:
+        frames[:, 1] = unit(np.cross(normals, floats([0.8, 0.48, 0.36])))
+        frames[:, 2] = np.cross(normals, frames[:, 1])
     if mirror is not None:
         frames[mirror, 1] *= -1
     out = patches(scene, probes.positions, frames, probes.grain, _taps(ndim), 3 * ndim)
@@ -85,7 +94,9 @@ def patches(
     """
     channels, cells = len(scene.levels[0]), as_triples(scene.grid.cells(positions))
     out = np.empty((len(cells), channels * (len(taps) + 2) + spare), np.float32)
-    _patches(*scene.packed, channels, taps, cells, frames, floats(grain / scene.grid.step[0]), out)
+    stack, layout = scene.packed
+    grain, columns = floats(grain / scene.grid.step[0]), np.ascontiguousarray(taps.T)
+    _patches(stack.ravel(), np.array(stack.shape[1:]), layout, columns, cells, frames, grain, channels, out)
     return out
 
 
@@ -116,11 +127,21 @@ class BoundaryView:
         )
         return expit(self.log_odds(probes)).reshape(moves.shape[:-1])
 
+    def _enough(self, fits: Fits) -> int:
+        """How many of the rim's points to ask. Those a few grains apart see much the same."""
+        count = fits.rim.shape[1]
+        if fits.templates.ndim == 3:
+            return count
+        length = float(np.mean(2.5 * fits.volume / fits.depth / grain_of(fits.depth)))
+        return int(np.clip(length / _GAP, 16, count))
+
     def observe(self, fits: Fits, reach: Array) -> tuple[Array, Array]:
         """Look along each normal for the place where inside turns to outside."""
-        inside = self._profiles(fits, TICKS * reach[:, None])
-        padded = np.concatenate([inside[..., :1], inside, inside[..., -1:]], 2)
-        offset, weight = peak(padded, reach)
+        points = self._enough(fits)
+        inside = self._profiles(fits, TICKS * reach[:, None], points)
+        offset, weight = np.zeros((2, *fits.rim.shape[:2]), np.float32)
+        offset[:, :points], weight[:, :points] = peak(inside.swapaxes(1, 2), reach)
+        weight *= weight.shape[1] / points
         return offset, weight * self.scene.grid.holds(fits.rim)
 
     def promise(self, fits: Fits) -> Array:
@@ -171,40 +192,34 @@ def place_on(fits: Fits, row: int, positions: Array, normals: Array) -> Array:
 
 
 @kernel
-def _patches(
-    flat: Array,
-    layout: Array,
-    channels: int,
-    taps: Array,
-    cells: Array,
-    frames: Array,
-    grain: Array,
-    out: Array,
-) -> None:
-    count = len(taps)
+def _patches(flat: Array, size: Array, layout: Array, taps: Array, cells: Array, frames: Array, grain: Array, channels: int, out: Array) -> None:
+    count, seen = taps.shape[1], np.float32(-1)
+    at, corner = np.empty((3, count), np.float32), np.empty(count, np.int64)
+    level_of = np.empty((7, count), np.float32)  # for each tap: its level's start, extent and scale
     for i in range(len(cells)):
-        g, f = grain[i], frames[i]
-        coarseness = np.log2(g) + 0.5
-        for k in range(count):
-            level = min(max(int(coarseness + taps[k, 3]), 0), DEPTH)
-            shrink = 1 / (1 << max(level - 1, 0))
-            a, b, c = g * taps[k, 0], g * taps[k, 1], g * taps[k, 2]
-            z = (cells[i, 0] + a * f[0, 0] + b * f[1, 0] + c * f[2, 0]) * shrink
-            y = (cells[i, 1] + a * f[0, 1] + b * f[1, 1] + c * f[2, 1]) * shrink
-            x = (cells[i, 2] + a * f[0, 2] + b * f[1, 2] + c * f[2, 2]) * shrink
-            nz, ny, nx = layout[level, 1], layout[level, 2], layout[level, 3]
-            for channel in range(channels):
-                offset = layout[level, 0] + channel * nz * ny * nx
-                value = interpolate_flat(flat, offset, nz, ny, nx, z, y, x)
-                out[i, channel * (count + 2) + k] = value
+        if grain[i] != seen:
+            seen, coarseness = grain[i], np.log2(grain[i]) + 0.5
+            for k in range(count):
+                level = min(max(int(coarseness + taps[3, k]), 0), DEPTH)
+                level_of[6, k] = 1 / (1 << max(level - 1, 0))
+                for j in range(6):
+                    level_of[j, k] = layout[level, j // 3, j % 3]
+        for axis in range(0 if size[0] > 1 else 1, 3):
+            middle = cells[i, axis]
+            a, b, c = seen * frames[i, 0, axis], seen * frames[i, 1, axis], seen * frames[i, 2, axis]
+            for k in range(count):
+                place = (middle + a * taps[0, k] + b * taps[1, k] + c * taps[2, k]) * level_of[6, k]
+                at[axis, k] = level_of[axis, k] + min(max(place, np.float32(0)), level_of[3 + axis, k])
+        locate(at, count, size, corner)
         for channel in range(channels):
             patch = out[i, channel * (count + 2) :]
-            total = squares = 0.0
+            blend(flat, channel * size[0] * size[1] * size[2], at, count, size, corner, patch)
+            total = squares = np.float32(0)
             for k in range(count):
                 total += patch[k]
                 squares += patch[k] * patch[k]
-            mean = total / count
-            contrast = np.sqrt(max(squares / count - mean * mean, 0.0)) + 0.02
+            mean = total / np.float32(count)
+            contrast = np.float32(np.sqrt(max(squares / count - mean * mean, 0.0)) + 0.02)
             for k in range(count):
                 patch[k] = (patch[k] - mean) / contrast
             patch[count], patch[count + 1] = mean, np.log(contrast)

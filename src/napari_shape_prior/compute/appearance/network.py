@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..runtime import Array
+from ..runtime import Array, kernel
 
 CHUNK = 4096
-"""Rows that are worth evaluating together: their activations stay in the cache."""
+"""Rows that are worth describing together, in one thread."""
+_CACHED = 1024
+"""Rows whose activations stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +20,20 @@ class Network:
     biases: tuple[Array, ...]
 
     def __call__(self, features: Array) -> Array:
-        for depth, (weights, bias) in enumerate(zip(self.weights, self.biases)):
-            if depth:
-                np.maximum(features, 0, out=features)
-            features = features @ weights
-            features += bias
-        return features
+        out = np.empty((len(features), len(self.biases[-1])), np.float32)
+        for first in range(0, len(features), _CACHED):
+            active = features[first : first + _CACHED]
+            for weights, bias in zip(self.weights[:-1], self.biases):
+                _rectify(active := active @ weights, bias)
+            out[first : first + _CACHED] = active @ self.weights[-1]
+        return out + self.biases[-1]
+
+
+@kernel
+def _rectify(active: Array, bias: Array) -> None:
+    for i in range(len(active)):
+        for j in range(len(bias)):
+            active[i, j] = max(active[i, j] + bias[j], np.float32(0))
 
 
 class Learner:

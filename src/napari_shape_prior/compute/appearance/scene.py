@@ -9,7 +9,7 @@ from ..filters import pyramid, pyramid_step
 from ..grid import Box, Grid
 from ..picture import Picture
 from ..runtime import Array
-from ..sampling import sample
+from ..sampling import as_triples, sample
 
 DEPTH = 8
 
@@ -64,7 +64,14 @@ class Scene:
 
     @cached_property
     def packed(self) -> tuple[Array, Array]:
-        """All levels in one array, and per level its offset there and its three sizes."""
-        offsets = np.cumsum([0] + [level.size for level in self.levels[:-1]])
-        sizes = [(1, *level.shape[1:])[-3:] for level in self.levels]
-        return np.concatenate([level.ravel() for level in self.levels]), np.c_[offsets, sizes]
+        """The levels as (channels, z, y, x), stacked along their first axis.
+
+        With it comes each level's first position in there, and its extent, as (levels, 2, 3).
+        """
+        shapes = np.array([level.shape[1:] for level in self.levels])
+        firsts = np.zeros_like(shapes)
+        firsts[1:, 0] = shapes[:-1, 0].cumsum()
+        stack = np.zeros((len(self.levels[0]), shapes[:, 0].sum(), *shapes[0, 1:]), np.float32)
+        for level, first, shape in zip(self.levels, firsts, shapes):
+            stack[:, *map(slice, first, first + shape)] = level
+        return stack.reshape(len(stack), -1, *stack.shape[-2:]), as_triples(np.stack([firsts, shapes - 1], 1))

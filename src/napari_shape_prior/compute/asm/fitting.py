@@ -171,9 +171,7 @@ class Fitter:
             inside = np.concatenate(
                 [self._inside(k, positions, normals) for k in range(len(self.fits))]
             )
-            offsets, weights = peak(
-                np.pad(inside, ((0, 0), (1, 1)), "edge")[None], np.array([reach])
-            )
+            offsets, weights = peak(inside.T[None], np.array([reach]))
             offset, strength = offsets[0], np.minimum(weights[0] * 1.2, 1)
         else:
             likelihood = self.model.profiles.likelihood(

@@ -102,16 +102,14 @@ class ModelGuide:
                 )
             return Contour.at_zero(member.label, window, level)
 
-        return in_threads(outline, self.members)
+        return list(map(outline, self.members))
 
     def forces(self, contours: Sequence[Contour], moving: Sequence[int]) -> list[Force]:
         changed = [k for k in moving if self._asked or self.members[k].extra is not None]
         self.reproject(contours, changed)
         self._asked = True
         terms = self.terms(contours, moving)
-        return in_threads(
-            self._force, [self.members[k] for k in moving], terms, [contours[k] for k in moving]
-        )
+        return [self._force(self.members[k], own, contours[k]) for k, own in zip(moving, terms)]
 
     def _by_sight(self, rows: Sequence[int]) -> dict[Sight, list[int]]:
         groups: dict[Sight, list[int]] = {}
@@ -165,7 +163,7 @@ class ModelGuide:
             inside, core = (sight.grid.carry(odds, grid) for odds in (sight.inside, sight.core))
             return Terms(inside, core, core.copy(), probed, prior / grain, rival / grain), probes
 
-        surveyed = dict(zip(moving, in_threads(survey, moving)))
+        surveyed = dict(zip(moving, in_threads(survey, moving, cells=contours[0].phi.size)))
         for sight, rows in self._by_sight(moving).items():
             if sight.boundary is not None:
                 odds = sight.boundary.log_odds(Probes.join([surveyed[k][1] for k in rows]))

@@ -20,7 +20,7 @@ def scored(
 ) -> list[Object]:
     """Objects with their ``fit`` from 0 to 1, their ``atypicality`` and manifold coordinates."""
     search, evidence = sight.family.search, sight.evidence
-    shapes = [Shape.of(item, picture.spacing) for item in items]
+    shapes = [Shape.of(item, picture.spacing, exact=fits is None) for item in items]
     fits = likest(search.templates, shapes, search.tilt) if fits is None else fits
     filled = np.array(
         [sample(evidence.inside, evidence.grid.cells(s.interior[::3])).mean() for s in shapes]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..grid import Grid
 from ..options import EmbeddingOptions
-from ..runtime import Array
+from ..runtime import Array, floats
 from ..sampling import sample
 from ..search.outlines import fit_outlines
 from ..search.search import Search
@@ -48,7 +48,7 @@ class Manifold:
                 "Outline more; a few dozen work best."
             )
         aligned = align(shapes)
-        described = metrics.features(aligned.fields, aligned.grid.step[0], options.metric)
+        described = _described(aligned.fields, aligned.grid, options.metric)
         distances = metrics.distances(described, described, options.metric)
         embedding = Embedding.fit(
             distances,
@@ -72,15 +72,17 @@ class Manifold:
         return self._describe(self.templates.fields)
 
     def _describe(self, fields: Array) -> Array:
-        return metrics.features(fields, self.templates.grid.step[0], self.metric)
+        return _described(fields, self.templates.grid, self.metric)
 
     def distances(self, shapes: Sequence[Shape], fits: Fits) -> Array:
         """From each shape, in the orientation of its fit, to every example."""
-        fields = [
-            canonical(shape, shape.centre, linear * shape.radius / scale, self.templates.grid)
-            for shape, linear, scale in zip(shapes, fits.linear, fits.scale)
-        ]
-        return metrics.distances(self._describe(np.array(fields)), self._features, self.metric)
+        grid = self.templates.grid
+        places = grid.positions()[(slice(None, None, 2),) * self.ndim]
+        fields = np.empty((len(shapes), *places.shape[:-1]), np.float32)
+        for field, shape, linear in zip(fields, shapes, fits.linear / fits.scale[:, None, None]):
+            posed = places.reshape(-1, self.ndim) @ floats(shape.radius * linear.T) + floats(shape.centre)
+            field.flat = shape.from_rim(posed) / shape.radius
+        return metrics.distances(metrics.features(fields, 2 * grid.step[0], self.metric), self._features, self.metric)
 
     def oddness(self, distances: Array) -> Array:
         """The distance to the nearest example, as a multiple of what 95% of examples stay under."""
@@ -140,6 +142,11 @@ class Manifold:
     @cached_property
     def search_anywhere(self) -> Search:
         return Search(self.templates, self.radii, None)
+
+
+def _described(fields: Array, grid: Grid, metric: str) -> Array:
+    """Shapes are compared on every other cell."""
+    return metrics.features(fields[:, *[slice(None, None, 2)] * len(grid.shape)], 2 * grid.step[0], metric)
 
 
 def _templates(fields: Array, grid: Grid, distances: Array) -> Templates:

@@ -9,7 +9,7 @@ import numpy as np
 from ..filters import blur
 from ..grid import Grid
 from ..runtime import Array
-from ..sampling import sample
+from ..sampling import sample, sample_lines
 from ..shapes.distance import Shape
 from ..shapes.templates import Fits
 from .refine import TICKS, peak, refine
@@ -48,14 +48,8 @@ class Evidence:
         """The mean of both maps at ``offsets`` (fits, k) along each normal, the core's set in."""
         normals = fits.normals / np.float32(self.grid.step)
         cells = self.grid.cells(fits.rim)
-        along = offsets.astype(np.float32)[:, None, :]
-        places = np.empty((*cells.shape[:2], offsets.shape[1], cells.shape[2]), np.float32)
-        both = np.zeros(places.shape[:-1], np.float32)
-        for values, inset in ((self.inside, 0.0), (self.core, self.rim)):
-            for axis in range(cells.shape[2]):
-                moved = (along - np.float32(inset)) * normals[..., axis, None]
-                places[..., axis] = cells[..., axis, None] + moved
-            both += sample(values, places)
+        both = sample_lines(self.inside, cells, normals, offsets)
+        both += sample_lines(self.core, cells, normals, offsets - self.rim)
         return both / 2
 
     def observe(self, fits: Fits, reach: Array, press: float) -> tuple[Array, Array]:
@@ -79,7 +73,7 @@ class Evidence:
         cells = self.grid.cells(fits.inner)
         filled = (sample(self.inside, cells) + sample(self.core, cells)) / 2
         half = np.maximum(0.25 * fits.depth, 1.2 * self.grid.step.min())
-        sharp = np.diff(self._profiles(fits, half[:, None] * [1, -1]))[..., 0]
+        sharp = np.diff(self._profiles(fits, half[:, None] * [1, -1]), axis=1)[:, 0]
         return (
             (filled * seen).sum(1) / np.maximum(seen.sum(1), 1),
             (sharp * rim_seen).sum(1) / np.maximum(rim_seen.sum(1), 1),

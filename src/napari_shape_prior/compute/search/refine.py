@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..runtime import Array, in_threads
+from ..runtime import Array, floats, in_threads, kernel, routine
 from ..shapes.pose import turn
 from ..shapes.templates import Fits
 
@@ -16,6 +16,7 @@ TICKS = np.linspace(-1, 1, 9, dtype=np.float32)
 """Where along a normal an observer looks, as fractions of its reach."""
 
 _INDEPENDENT_POINTS = {2: 24, 3: 80}
+_NEARNESS = np.exp(-(TICKS**2))
 _STRAIN = 0.08
 _BLEND = 0.6
 
@@ -23,19 +24,33 @@ _BLEND = 0.6
 def peak(inside: Array, reach: Array, press: float = 0.2) -> tuple[Array, Array]:
     """The offset and weight of the boundary, where profiles fall from 1 to 0.
 
-    ``inside`` is (fits, points, k): at ``TICKS`` and one more at each end. A profile that stays
-    high or low still says which way the boundary lies, with the weight ``press``.
+    ``inside`` is (fits, k, points): at ``TICKS``, and perhaps one more at each end. A profile that
+    stays high or low still says which way the boundary lies, with the weight ``press``.
     """
-    steps = inside[..., :-2] - inside[..., 2:]
-    likelihood = np.maximum(steps, 0) ** 2 * np.exp(-(TICKS**2))
-    best = likelihood.argmax(2)
-    likelihood *= np.abs(np.arange(len(TICKS), dtype=np.int8) - best[..., None].astype(np.int8)) < 2
-    offset = likelihood @ TICKS / (likelihood @ np.ones_like(TICKS) + 1e-9)
-    strength = np.take_along_axis(steps, best[..., None], 2)[..., 0]
-    side = 2 * inside[..., len(TICKS) // 2 + 1] - 1
-    blind = press * np.clip(1 - 3 * strength, 0, 1) * side**2
-    weight = np.maximum(strength, 0) + blind + 1e-6
-    return (offset + blind / weight * (side - offset)) * reach[:, None], weight
+    offset, weight = np.empty((2, len(inside), inside.shape[2]), np.float32)
+    _peak(np.ascontiguousarray(inside, np.float32), float(press), offset, weight)
+    return offset * floats(reach)[:, None], weight
+
+
+@kernel
+def _peak(inside: Array, press: float, offset: Array, weight: Array) -> None:
+    count, last = len(TICKS), inside.shape[1] - 1
+    spare, likelihood = (last + 1 - count) // 2, np.empty(len(TICKS), np.float32)
+    for f in range(len(inside)):
+        for p in range(inside.shape[2]):
+            best, strength = 0, 0.0
+            for k in range(count):
+                step = max(inside[f, max(k + spare - 1, 0), p] - inside[f, min(k + spare + 1, last), p], 0)
+                likelihood[k] = step * step * _NEARNESS[k]
+                if k == 0 or likelihood[k] > likelihood[best]:
+                    best, strength = k, step
+            moment, total = 0.0, 1e-9
+            for k in range(max(best - 1, 0), min(best + 2, count)):
+                moment, total = moment + likelihood[k] * TICKS[k], total + likelihood[k]
+            side = 2 * inside[f, last // 2, p] - 1
+            blind = press * max(1 - 3 * strength, 0) * side * side
+            weight[f, p] = strength + blind + 1e-6
+            offset[f, p] = moment / total + blind / weight[f, p] * (side - moment / total)
 
 
 def refine(
@@ -65,48 +80,89 @@ def refine(
 
 def _step(fits: Fits, offset: Array, weight: Array, reach: Array, give: float) -> Fits:
     templates, anatomy = fits.templates, fits.templates.anatomy
-    rim, normals = fits.canonical_rim, fits.canonical_normals
+    rim, normals = map(np.ascontiguousarray, (fits.canonical_rim, fits.canonical_normals))
     count, points, ndim = rim.shape
-    if ndim == 2:
-        spin = rim[..., :1] * normals[..., 1:] - rim[..., 1:] * normals[..., :1]
-    else:
-        spin = np.cross(rim, normals)
-    differences = anatomy.differences[fits.anchor]
-    basis = anatomy.rim_basis[fits.anchor]
-    growth = np.einsum("npi,npi->np", rim, normals)[..., None]
-    bending = [basis * normals[..., [axis]] for axis in range(ndim)]
-    jacobian = np.concatenate([normals, growth, spin, -differences, *bending], 2)
-
-    # A neighbour that lies more than half a thickness away is blended in only that far.
-    farthest = np.abs(anatomy.differences).max(1) + 1e-6
-    blend_spread = _BLEND * np.minimum(1, 0.5 * anatomy.depth[:, None] / farthest)[fits.anchor]
-    bend_spread = np.full(basis.shape[2], templates.flexibility * give + 1e-4)
+    angles, pose = 2 * ndim - 3, 3 * ndim - 2
+    bend_spread = np.full(anatomy.rim_basis.shape[2], templates.flexibility * give + 1e-4)
     bend_spread[:ndim] = _STRAIN * give + 1e-4
-    pose = ndim + 1 + spin.shape[2]
-    spreads = [np.full((count, pose), 0.5), blend_spread, np.tile(bend_spread, (count, ndim))]
-    precision = np.concatenate(spreads, 1) ** -2
-    now = [np.zeros((count, pose)), fits.blend, fits.bend.transpose(0, 2, 1).reshape(count, -1)]
-    pull = precision * np.concatenate(now, 1)
-
-    noise = reach[:, None] / 3
-    weight = weight * (_INDEPENDENT_POINTS[ndim] / points) / noise**2
-    residual, diagonal = offset / 2, np.arange(precision.shape[1])
-    for _ in range(2):
-        robust = (weight / (1 + (residual / noise) ** 2)).astype(np.float32)
-        weighted = (jacobian * robust[..., None]).transpose(0, 2, 1)
-        system = (weighted @ jacobian).astype(np.float64)
-        system[:, diagonal, diagonal] += precision
-        change = np.linalg.solve(system, weighted @ offset[..., None] - pull[..., None])
-        change = change.astype(np.float32)
-        residual = offset - (jacobian @ change)[..., 0]
-
-    ends = np.cumsum([ndim, 1, spin.shape[2], fits.blend.shape[1]])
-    move, grow, angles, blend, bend = np.split(change[..., 0], ends, 1)
+    blends = fits.blend.shape[1]
+    spreads = np.empty((count, pose + blends + ndim * len(bend_spread)), np.float32)
+    spreads[:, :pose], spreads[:, pose + blends :] = 0.5, np.tile(bend_spread, ndim)
+    spreads[:, pose : pose + blends] = _BLEND * anatomy.blendable[fits.anchor]
+    change = np.zeros_like(spreads)
+    change[:, pose:] = np.concatenate([fits.blend, fits.bend.transpose(0, 2, 1).reshape(count, -1)], 1)
+    weight = floats(weight * (_INDEPENDENT_POINTS[ndim] / points))
+    given = fits.anchor.astype(np.int64), anatomy.differences, anatomy.rim_basis, floats(rim), floats(normals)
+    _solve(*given, floats(offset), weight, floats(reach / 3), spreads, change)
+    move, grow, turning = change[:, :ndim], change[:, ndim : ndim + 1], change[:, pose - angles : pose]
+    blend, bend = change[:, pose : pose + blends], change[:, pose + blends :]
     return Fits(
         templates,
         fits.anchor,
-        fits.linear @ (turn(angles) * np.exp(grow)[..., None]).astype(np.float32),
+        fits.linear @ (turn(turning) * np.exp(grow)[..., None]).astype(np.float32),
         fits.shift + np.einsum("nij,nj->ni", fits.linear, move),
         fits.blend + blend,
         fits.bend + bend.reshape(count, ndim, -1).transpose(0, 2, 1),
     )
+
+
+@kernel
+def _solve(anchor: Array, differences: Array, basis: Array, rim: Array, normals: Array, offset: Array, weight: Array, noise: Array, spreads: Array, change: Array) -> None:
+    """``change`` holds each fit's deformation on entry, and its step on return."""
+    points, ndim = rim.shape[1:]
+    size, pose, terms = change.shape[1], 3 * ndim - 2, basis.shape[2]
+    jacobian, rows = np.empty((size, points), np.float32), np.empty((3, points), np.float32)
+    residual, robust, weighted = rows[0], rows[1], rows[2]
+    system, step = np.empty((size, size), np.float64), np.empty(size, np.float64)
+    for f in range(len(rim)):
+        for p in range(points):
+            growth = 0.0
+            for i in range(ndim):
+                jacobian[i, p] = normals[f, p, i]
+                growth += rim[f, p, i] * normals[f, p, i]
+                for r in range(terms):
+                    jacobian[size - (ndim - i) * terms + r, p] = basis[anchor[f], p, r] * normals[f, p, i]
+            jacobian[ndim, p], residual[p] = growth, offset[f, p] / 2
+            for k in range(2 * ndim - 3):  # the cross product of position and normal
+                i, j = ((k + 1) % 3, (k + 2) % 3) if ndim == 3 else (0, 1)
+                jacobian[ndim + 1 + k, p] = rim[f, p, i] * normals[f, p, j] - rim[f, p, j] * normals[f, p, i]
+            for k in range(differences.shape[2]):
+                jacobian[pose + k, p] = -differences[anchor[f], p, k]
+        for _ in range(2):
+            for p in range(points):
+                robust[p] = weight[f, p] / (noise[f] * noise[f] + residual[p] * residual[p])
+                residual[p] = offset[f, p]
+            for i in range(size):
+                total, precision = np.float32(0), 1 / spreads[f, i] ** 2
+                for p in range(points):
+                    weighted[p] = jacobian[i, p] * robust[p]
+                    total += weighted[p] * residual[p]
+                step[i] = total - precision * change[f, i]
+                for j in range(i + 1):
+                    total = np.float32(0)
+                    for p in range(points):
+                        total += weighted[p] * jacobian[j, p]
+                    system[i, j] = total
+                system[i, i] += precision + 1e-6 * system[i, i]
+            _cholesky_solve(system, step)
+            for i in range(size):
+                for p in range(points):
+                    residual[p] -= jacobian[i, p] * np.float32(step[i])
+        for i in range(size):
+            change[f, i] = step[i]
+
+
+@routine
+def _cholesky_solve(lower: Array, side: Array) -> None:
+    """Solve in place. At this size, calling LAPACK takes longer than solving."""
+    for i in range(len(side)):
+        for j in range(i + 1):
+            value = lower[i, j]
+            for k in range(j):
+                value -= lower[i, k] * lower[j, k]
+            lower[i, j] = value * lower[j, j] if j < i else 1 / np.sqrt(max(value, 1e-3))
+            side[i] = side[i] - lower[i, j] * side[j] if j < i else side[i] * lower[i, i]
+    for i in range(len(side) - 1, -1, -1):
+        side[i] *= lower[i, i]
+        for j in range(i):
+            side[j] -= lower[i, j] * side[i]

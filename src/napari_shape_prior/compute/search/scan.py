@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..runtime import Array, in_threads, kernel
+from ..grid import shared
+from ..runtime import Array, floats, in_threads, kernel
 from ..sampling import as_triples, as_volume, spread
 from ..shapes.pose import orientations
 from ..shapes.templates import Fits, Templates
@@ -13,6 +14,8 @@ from .evidence import Evidence
 
 _POINTS = 24
 _GLANCE = 8
+_FULL = 120
+"""What a point earns at most."""
 _MOST_POSES = {2: 400_000, 3: 600_000}
 
 
@@ -48,24 +51,31 @@ class Poses:
 
     @cached_property
     def _turned(self) -> Array:
-        """(templates, rotations, points, 3): interior points, rim points, then pins."""
+        """(templates, rotations, 3, points): interior points, rim points, then pins."""
         anatomy, count = self.templates.anatomy, len(self.pins)
         points = [anatomy.inner[:count, :_POINTS], anatomy.rim[:count, :_POINTS], self.pins]
-        return as_triples(np.concatenate(points, 1)[:, None] @ self.rotations.transpose(0, 2, 1))
+        turned = as_triples(np.concatenate(points, 1)[:, None] @ self.rotations.transpose(0, 2, 1))
+        return np.ascontiguousarray(turned.swapaxes(2, 3))
+
+    @cached_property
+    def _span(self) -> Array:
+        """How far along each axis a point may lie from a pin, at unit size."""
+        return 2 * np.abs(self._turned).max((0, 1, 3))
 
     def scan(self, evidence: Evidence, seeds: Array, scales: Array, keep: int) -> Fits:
         """The ``keep`` best, unlike placements for each seed, at its ``scales`` (seeds, k)."""
         ndim, anatomy = self.templates.ndim, self.templates.anatomy
-        maps = [evidence.inside + evidence.core - 1, 0.5 - 1.5 * evidence.core]
-        within, on_rim = (as_volume(np.pad(values, 1)) for values in maps)
-        cells = as_triples(evidence.grid.cells(seeds) + 1.5)
+        cells = as_triples(evidence.grid.cells(seeds) + 0.5).astype(int)
         per_cell = as_triples(1 / evidence.grid.step)
         turned, volumes = self._turned, anatomy.volume[: len(self.pins), None, None]
 
         def around(seed: Array, cell: Array, sizes: Array) -> Fits:
             scores = np.empty((*turned.shape[:2], len(sizes)), np.float32)
             pins = np.empty(scores.shape, np.int64)
-            _scan(within, on_rim, cell, per_cell, turned, sizes.astype(np.float32), scores, pins)
+            reach = np.ceil(self._span * sizes.max() * per_cell).astype(int) + (per_cell > 0)
+            maps = _surroundings(evidence, cell - reach, cell + reach + 1)
+            strides = np.array(maps.strides)
+            _scan(maps.ravel(), int(reach @ strides[1:]), strides, per_cell, turned, floats(sizes), scores, pins)
             scores = (scores - min(0.0, scores.max() - 0.3)) * (volumes * sizes**ndim) ** 0.5
             count = min(6 * keep, scores.size)
             best = np.argpartition(-scores.ravel(), count - 1)[:count]
@@ -76,7 +86,16 @@ class Poses:
             fits = self.templates.place(anchor, linear, seed - np.einsum("nij,nj->ni", linear, pin))
             return fits[spread(extent(fits), keep)]
 
-        return Fits.join(in_threads(around, seeds, cells, scales))
+        return Fits.join(in_threads(around, seeds, cells, scales, cells=turned[:, :, 0, 0].size * self.pins.shape[1] * scales.shape[1] / 4))
+
+
+def _surroundings(evidence: Evidence, low: Array, high: Array) -> Array:
+    """In a box, as bytes: what an interior point earns, and a rim point. Nothing beyond the scene."""
+    inside, core = as_volume(evidence.inside), as_volume(evidence.core)
+    there, here = shared(tuple(map(slice, low, high)), tuple(slice(0, n) for n in inside.shape))
+    maps = np.zeros((2, *(high - low)), np.int8)
+    maps[0][there], maps[1][there] = _FULL * (inside[here] + core[here] - 1), _FULL * (0.5 - 1.5 * core[here])
+    return maps
 
 
 def extent(fits: Fits) -> Array:
@@ -87,38 +106,36 @@ def extent(fits: Fits) -> Array:
 
 
 @kernel
-def _scan(
-    within: Array,
-    on_rim: Array,
-    seed: Array,
-    per_cell: Array,
-    turned: Array,
-    sizes: Array,
-    scores: Array,
-    pins: Array,
-) -> None:
-    nz, ny, nx = within.shape
-    best_glance = -1e9
+def _scan(maps: Array, seed: int, strides: Array, per_cell: Array, turned: Array, sizes: Array, scores: Array, pins: Array) -> None:
+    """Most poses are dropped after four points, and most others after ``_GLANCE``."""
+    count, best_glance = turned.shape[3], -_GLANCE * _FULL
+    at = np.empty(count, np.int64)
     for t in range(turned.shape[0]):
         for r in range(turned.shape[1]):
-            points = turned[t, r]
             for s in range(len(sizes)):
-                sz, sy, sx = sizes[s] * per_cell[0], sizes[s] * per_cell[1], sizes[s] * per_cell[2]
-                scores[t, r, s], pins[t, r, s] = -2.0, 0
-                for pin in range(2 * _POINTS, len(points)):
-                    z0 = seed[0] - sz * points[pin, 0]
-                    y0 = seed[1] - sy * points[pin, 1]
-                    x0 = seed[2] - sx * points[pin, 2]
-                    total = 0.0
-                    for k in range(2 * _POINTS):
-                        z = min(max(int(z0 + sz * points[k, 0]), 0), nz - 1)
-                        y = min(max(int(y0 + sy * points[k, 1]), 0), ny - 1)
-                        x = min(max(int(x0 + sx * points[k, 2]), 0), nx - 1)
-                        total += within[z, y, x] if k < _POINTS else on_rim[z, y, x]
-                        if k < _GLANCE and total + _GLANCE - 1 - k < best_glance - 0.75 * _GLANCE:
-                            total = -1e9
-                            break
-                        if k == _GLANCE - 1:
-                            best_glance = max(best_glance, total)
-                    if total / _POINTS > scores[t, r, s]:
-                        scores[t, r, s], pins[t, r, s] = total / _POINTS, pin - 2 * _POINTS
+                for k in range(count):
+                    at[k] = 0
+                for axis in range(0 if per_cell[0] else 1, 3):
+                    scale, stride = sizes[s] * per_cell[axis], strides[axis + 1]
+                    for k in range(count):
+                        at[k] += np.int32(np.rint(turned[t, r, axis, k] * scale)) * stride
+                best, pins[t, r, s] = -2 * _POINTS * _FULL, 0
+                a, b, c, d = at[0], at[1], at[2], at[3]
+                for pin in range(2 * _POINTS, count):
+                    base = seed - at[pin]
+                    total = maps[np.uint64(base + a)] + maps[np.uint64(base + b)]
+                    total += maps[np.uint64(base + c)] + maps[np.uint64(base + d)]
+                    if total + _FULL * 4 < best_glance - _FULL * 2.5:
+                        continue
+                    for k in range(4, _GLANCE):
+                        total += maps[np.uint64(base + at[k])]
+                    if total < best_glance - _FULL * 5:
+                        continue
+                    best_glance = max(best_glance, total)
+                    for k in range(_GLANCE, _POINTS):
+                        total += maps[np.uint64(base + at[k])]
+                    for k in range(_POINTS, 2 * _POINTS):
+                        total += maps[np.uint64(base + strides[0] + at[k])]
+                    if total > best:
+                        best, pins[t, r, s] = total, pin - 2 * _POINTS
+                scores[t, r, s] = best / (_POINTS * _FULL)

@@ -10,8 +10,8 @@ from ..filters import blur
 from ..grid import Grid, corners
 from ..picture import Picture
 from ..results import Object
-from ..runtime import Array
-from ..sampling import sample, slope, unit
+from ..runtime import Array, floats, kernel
+from ..sampling import as_triples, sample, slope, unit
 
 
 def redistance(phi: Array, step: Array, band: float = 0.0) -> Array:
@@ -22,7 +22,7 @@ def redistance(phi: Array, step: Array, band: float = 0.0) -> Array:
         return np.where(inside, -far, far).astype(np.float32)
     nonzero = np.ascontiguousarray(np.where(phi == 0, 1e-6, phi), np.float64)
     found = skfmm.distance(nonzero, dx=step, narrow=band, order=2)
-    distance = np.clip(np.abs(np.ma.filled(found, far)), 1e-4, far).astype(np.float32)
+    distance = np.minimum(np.maximum(np.abs(np.ma.filled(found, far)), 1e-4), far).astype(np.float32)
     return np.where(inside, -distance, distance)
 
 
@@ -53,10 +53,14 @@ class Shape:
     grid: Grid
 
     @classmethod
-    def of(cls, item: Object, spacing: Array) -> "Shape":
-        """The shape of a mask. A large one is taken at a lower resolution."""
+    def of(cls, item: Object, spacing: Array, exact: bool = True) -> "Shape":
+        """The shape of a mask. A large one is taken at a lower resolution.
+
+        Unless ``exact``, only the sign and the zero level of ``phi`` are right, which is quicker.
+        """
         margin = 3
-        mask = np.pad(item.mask, margin)
+        mask = np.zeros([n + 2 * margin for n in item.mask.shape], bool)
+        mask[(slice(margin, -margin),) * mask.ndim] = item.mask
         cell = (item.mask.sum() * spacing.prod() / 4000 / 3 ** (mask.ndim - 2)) ** (1 / mask.ndim)
         stride = Picture(mask, spacing).stride(cell)
         if stride.max() > 1:
@@ -66,14 +70,21 @@ class Shape:
         else:
             level, grid = level_of(mask), Grid(np.zeros(mask.ndim), spacing, mask.shape)
         origin = grid.origin + (corners(item.box)[0] - margin * stride) * spacing
-        return cls(redistance(level, grid.step), Grid(origin, grid.step, grid.shape))
+        return cls(redistance(level, grid.step) if exact else level, Grid(origin, grid.step, grid.shape))
 
     def at(self, positions: Array) -> Array:
         """The distance at any positions (..., ndim), continued beyond the grid."""
-        cells = self.grid.cells(positions)
-        nearest = np.clip(cells, 0, np.array(self.phi.shape, np.float32) - 1)
-        beyond = (cells - nearest) * self.grid.step.astype(np.float32)
-        return sample(self.phi, nearest) + np.sqrt(np.einsum("...i,...i->...", beyond, beyond))
+        cells = np.ascontiguousarray(self.grid.cells(positions), np.float32)
+        found = sample(self.phi, cells)
+        _add_beyond(cells.reshape(-1, self.phi.ndim), np.array(self.phi.shape), floats(self.grid.step), found.reshape(-1))
+        return found
+
+    def from_rim(self, positions: Array) -> Array:
+        """The signed distance at positions (n, ndim), measured to points of the boundary."""
+        rim = self.rim[:: len(self.rim) // (100 * 4 ** (self.phi.ndim - 2)) + 1]
+        squares = np.full(len(positions), 1e30, np.float32)
+        _nearest(np.ascontiguousarray(as_triples(positions).T), as_triples(rim), squares)
+        return np.copysign(np.sqrt(squares), sample(self.phi, self.grid.cells(positions)))
 
     def normals(self, positions: Array) -> Array:
         """Outward unit normals at positions (n, ndim)."""
@@ -111,3 +122,21 @@ class Shape:
     def deepest(self) -> Array:
         """The position farthest from the boundary."""
         return self.grid.positions(np.array(np.unravel_index(self.phi.argmin(), self.phi.shape)))
+
+
+@kernel
+def _add_beyond(cells: Array, size: Array, step: Array, distance: Array) -> None:
+    for i in range(len(cells)):
+        square = 0.0
+        for axis in range(len(size)):
+            square += (max(-cells[i, axis], cells[i, axis] - size[axis] + 1, 0.0) * step[axis]) ** 2
+        distance[i] += np.sqrt(square)
+
+
+@kernel
+def _nearest(places: Array, points: Array, squares: Array) -> None:
+    for k in range(len(points)):
+        z, y, x = points[k, 0], points[k, 1], points[k, 2]
+        for i in range(len(squares)):
+            dz, dy, dx = places[0, i] - z, places[1, i] - y, places[2, i] - x
+            squares[i] = min(squares[i], dz * dz + dy * dy + dx * dx)

@@ -18,14 +18,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..grid import Grid
-from ..runtime import Array, kernel
-from ..sampling import as_triples, interpolate_flat, spread, unit
+from ..runtime import Array, floats, kernel
+from ..sampling import as_triples, blend, locate, spread, unit
 from .distance import Shape, redistance
 
 _RIM_POINTS = {2: 64, 3: 320}
 _INNER_POINTS = {2: 48, 3: 96}
 _KNOTS = {2: 7, 3: 10}
 _KNOT_WIDTH = 1.3
+_BATCH = 128
 
 
 class Anatomy(NamedTuple):
@@ -41,6 +42,8 @@ class Anatomy(NamedTuple):
     rim_basis: Array
     rim_basis_slope: Array
     inner_basis: Array
+    blendable: Array
+
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +87,8 @@ class Templates:
             _basis(rim, knots),
             np.concatenate([linear_slope, radial_slope], 1).transpose(0, 2, 1),
             _basis(inner, knots),
+            # A neighbour that lies more than half a thickness away is blended in only that far.
+            np.minimum(1, 0.5 * shape.depth / (np.abs(differences).max(0) + 1e-6)),
         )
 
     def without(self, unseen: Array) -> "Templates":
@@ -100,9 +105,9 @@ class Templates:
     def place(self, anchor: Array, linear: Array, shift: Array) -> "Fits":
         """Anchors in given poses, neither blended nor bent."""
         count, terms = len(anchor), self.ndim + _KNOTS[self.ndim]
-        blend = np.zeros((count, self.neighbours.shape[1]), np.float32)
+        blending = np.zeros((count, self.neighbours.shape[1]), np.float32)
         bend = np.zeros((count, terms, self.ndim), np.float32)
-        return Fits(self, anchor, linear.astype(np.float32), shift.astype(np.float32), blend, bend)
+        return Fits(self, anchor, linear.astype(np.float32), shift.astype(np.float32), blending, bend)
 
 
 def _basis(points: Array, knots: Array) -> Array:
@@ -125,7 +130,7 @@ class Fits:
         return len(self.anchor)
 
     def __getitem__(self, rows: Any) -> "Fits":
-        return Fits(self.templates, *(getattr(self, f.name)[rows] for f in fields(self)[1:]))
+        return Fits(self.templates, self.anchor[rows], self.linear[rows], self.shift[rows], self.blend[rows], self.bend[rows])
 
     @staticmethod
     def join(parts: Sequence["Fits"]) -> "Fits":
@@ -195,9 +200,10 @@ class Fits:
         templates, first = self.templates, 3 - self.templates.ndim
         inverse = np.zeros((len(self), 3, 3), np.float32)
         inverse[:, first:, first:] = self.linear.transpose(0, 2, 1) / self.scale[:, None, None] ** 2
-        members = np.c_[templates.anchors[self.anchor], templates.neighbours[self.anchor]]
-        weights = np.c_[1 - self.blend.sum(1), self.blend] * self.scale[:, None]
-        bend = as_triples(np.pad(self.bend, ((0, 0), (first, 0), (0, 0))))
+        members = np.column_stack([templates.anchors[self.anchor], templates.neighbours[self.anchor]])
+        weights = np.column_stack([1 - self.blend.sum(1), self.blend]) * self.scale[:, None]
+        bend = np.zeros((len(self), self.bend.shape[1] + first, 3), np.float32)
+        bend[:, first:, first:] = self.bend
         return (
             templates.fields.reshape(-1),
             np.array((1,) * first + templates.grid.shape),
@@ -209,6 +215,7 @@ class Fits:
             bend,
             inverse,
             as_triples(self.shift),
+            floats(self.scale),
         )
 
     def distance(self, rows: Array, positions: Array) -> Array:
@@ -250,36 +257,52 @@ def _distance(
     bend: Array,
     inverse: Array,
     shift: Array,
+    scale: Array,
 ) -> None:
-    nz, ny, nx = size[0], size[1], size[2]
+    goal, at, error = np.empty((3, _BATCH), np.float32), np.empty((3, _BATCH), np.float32), np.empty((3, _BATCH), np.float32)
+    corner, values = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.float32)
+    one, width = np.float32(1), np.float32(_KNOT_WIDTH**-2)
     for i in range(len(rows)):
         f = rows[i]
-        for p in range(points.shape[1]):
-            a = points[i, p, 0] - shift[f, 0]
-            b = points[i, p, 1] - shift[f, 1]
-            c = points[i, p, 2] - shift[f, 2]
-            goal_z = inverse[f, 0, 0] * a + inverse[f, 0, 1] * b + inverse[f, 0, 2] * c
-            goal_y = inverse[f, 1, 0] * a + inverse[f, 1, 1] * b + inverse[f, 1, 2] * c
-            goal_x = inverse[f, 2, 0] * a + inverse[f, 2, 1] * b + inverse[f, 2, 2] * c
-            z, y, x = 1.0 * goal_z, 1.0 * goal_y, 1.0 * goal_x
+        for first in range(0, points.shape[1], _BATCH):
+            count, part, total = min(_BATCH, points.shape[1] - first), points[i, first:], out[i, first:]
+            for a in range(3):
+                for p in range(count):
+                    place = inverse[f, a, 0] * (part[p, 0] - shift[f, 0]) + inverse[f, a, 1] * (part[p, 1] - shift[f, 1])
+                    at[a, p] = goal[a, p] = place + inverse[f, a, 2] * (part[p, 2] - shift[f, 2])
             for _ in range(12):  # undo the bend by fixed-point iteration
-                dz = z - goal_z + z * bend[f, 0, 0] + y * bend[f, 1, 0] + x * bend[f, 2, 0]
-                dy = y - goal_y + z * bend[f, 0, 1] + y * bend[f, 1, 1] + x * bend[f, 2, 1]
-                dx = x - goal_x + z * bend[f, 0, 2] + y * bend[f, 1, 2] + x * bend[f, 2, 2]
+                for a in range(3):
+                    u, v, w = bend[f, 0, a], bend[f, 1, a], bend[f, 2, a]
+                    for p in range(count):
+                        error[a, p] = at[a, p] - goal[a, p] + at[0, p] * u + at[1, p] * v + at[2, p] * w
                 for r in range(knots.shape[1]):
-                    square = (z - knots[f, r, 0]) ** 2 + (y - knots[f, r, 1]) ** 2
-                    square += (x - knots[f, r, 2]) ** 2
-                    value = 1 / (1 + square / _KNOT_WIDTH**2) ** 2
-                    dz += value * bend[f, 3 + r, 0]
-                    dy += value * bend[f, 3 + r, 1]
-                    dx += value * bend[f, 3 + r, 2]
-                z, y, x = z - dz, y - dy, x - dx
-                if dz * dz + dy * dy + dx * dx < (0.4 * step) ** 2:
+                    u, v, w = knots[f, r, 0], knots[f, r, 1], knots[f, r, 2]
+                    for p in range(count):
+                        dz, dy, dx = at[0, p] - u, at[1, p] - v, at[2, p] - w
+                        below = one + (dz * dz + dy * dy + dx * dx) * width
+                        values[p] = one / (below * below)
+                    for a in range(0 if size[0] > 1 else 1, 3):
+                        u = bend[f, 3 + r, a]
+                        for p in range(count):
+                            error[a, p] += values[p] * u
+                unsettled = 0
+                for a in range(3):
+                    for p in range(count):
+                        at[a, p] -= error[a, p]
+                        unsettled += abs(error[a, p]) > 0.3 * step
+                if not unsettled:
                     break
-            z, y, x = (z - origin[0]) / step, (y - origin[1]) / step, (x - origin[2]) / step
-            beyond = max(-z, z - nz + 1, -y, y - ny + 1, -x, x - nx + 1, 0.0) * step
-            total = 0.0
+            for p in range(count):
+                values[p] = 0
+            for a in range(3):
+                u, v = origin[a], np.float32(size[a] - 1)
+                for p in range(count):
+                    at[a, p] = (at[a, p] - u) / np.float32(step)
+                    values[p] = max(values[p], -at[a, p], at[a, p] - v)
+            for p in range(count):  # beyond the grid, the distance goes on growing
+                total[p] = values[p] * step * scale[f]
+            locate(at, count, size, corner)
             for j in range(members.shape[1]):
-                value = interpolate_flat(flat, members[f, j] * nz * ny * nx, nz, ny, nx, z, y, x)
-                total += weights[f, j] * (value + beyond)
-            out[i, p] = total
+                blend(flat, members[f, j] * size[0] * size[1] * size[2], at, count, size, corner, values)
+                for p in range(count):
+                    total[p] += weights[f, j] * values[p]
