@@ -31,7 +31,8 @@ def segmentation(folder, method, way, started):
         ),
     )
     row(
-        f"{folder.name}, {method or 'no model'}, {way or 'default'}, {'starts' if started else 'no starts'}",
+        f"{folder.name}, {method or 'no model'}, {way or 'default'}, "
+        f"{'starts' if started else 'no starts'}",
         **figures,
         training_s=seconds,
     )

@@ -79,6 +79,7 @@ def _overlaps(truth, labels):
 
 
 def dices(truth, labels):
+    labels = labels // 255 if len(truth) == 1 and labels.max() == 255 else labels
     shared, true, found = _overlaps(truth, labels)
     return (2 * shared.diagonal() / np.maximum(true + found[: len(true)], 1))[true > 0]
 

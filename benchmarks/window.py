@@ -25,7 +25,7 @@ SESSIONS = [
 
 
 def stalls(panel, button):
-    """The gaps between the ticks of a timer, from the press of a button until the result is shown."""
+    """The gaps between the ticks of a timer, from a press until the result is shown."""
     ticks, loop, timer = [time.perf_counter()], QEventLoop(), QTimer()
     timer.timeout.connect(
         lambda: (ticks.append(time.perf_counter()), panel.runner.busy or loop.quit())

@@ -216,7 +216,8 @@ def test_the_input_is_never_overwritten(tmp_path):
 
 def test_input_beyond_a_limit_is_refused_before_it_is_read(tmp_path):
     (tmp_path / "a.nrrd").write_text(
-        "NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\nendian: little\nencoding: raw\n\n"
+        "NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\nendian: little\nencoding: "
+        "raw\n\n"
     )
     with pytest.raises(ValueError, match="more than the 16 GB"):
         read_image(tmp_path / "a.nrrd")

@@ -17,7 +17,8 @@ from napari_shape_prior.files.landmarks import read_tps
 TEXTS = {
     "a.tps": b"LM=2\n1 2\n3.5 4\nCURVES=1\nPOINTS=1\n5 6\nIMAGE=a.png\nSCALE=0.1\n",
     "a.pts": b"version: 1\nn_points: 3\n{\n1 2\n3 4\n9 1\n}\n",
-    "a.csv": b"index,shape-type,vertex-index,axis-0,axis-1\n0,polygon,0,1,1\n0,polygon,1,9,1\n0,polygon,2,9,9\n",
+    "a.csv": b"index,shape-type,vertex-index,axis-0,axis-1\n"
+    b"0,polygon,0,1,1\n0,polygon,1,9,1\n0,polygon,2,9,9\n",
 }
 NASTY = [
     b"",

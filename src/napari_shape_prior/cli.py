@@ -44,7 +44,7 @@ def _flag(declared: Field[Any]) -> Decorator:
 
 
 def _flags(kinds: Iterable[type[Options]]) -> Decorator:
-    """A flag for each option of some kinds, and for what a file may not say. Unset ones are None."""
+    """A flag for each option, and for what a file may not say. Unset ones are None."""
     declared: dict[str, Field[Any]] = {}
     for own in (own for kind in kinds for own in fields(kind)):
         declared[own.name] = _merged(declared[own.name], own) if own.name in declared else own
@@ -140,7 +140,10 @@ def train() -> None:
 
 
 def _trainer(method: Method) -> None:
-    explanation = f"{method.summary}\n\nIMAGES and LABELS are files or folders, which pair up by file name. LABELS may be a TPS file."
+    explanation = (
+        f"{method.summary}\n\nIMAGES and LABELS are files or folders, which pair up by file name. "
+        "LABELS may be a TPS file."
+    )
 
     @train.command(method.name, help=explanation)
     @click.argument("images", type=_INPUT)
@@ -177,7 +180,8 @@ def _trainer(method: Method) -> None:
         )
         model.save(output)
         click.echo(
-            f"{model.summary}\nIf the label values mean something else, say so with --label-values.\nSaved {output}."
+            f"{model.summary}\nIf the label values mean something else, say so with "
+            f"--label-values.\nSaved {output}."
         )
 
 

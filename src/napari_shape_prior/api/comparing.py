@@ -33,7 +33,7 @@ class Case:
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One way of segmenting. ``method`` is None for no model; ``failure`` says why it does not apply."""
+    """One way of segmenting. ``method`` None is no model; ``failure`` says why it is unfit."""
 
     method: str | None
     way: str
@@ -53,7 +53,7 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """``trials`` are ranked, the recommended one first. With ``landmarks``, lower scores are better."""
+    """``trials`` are ranked, the best first. With ``landmarks``, lower scores are better."""
 
     trials: list[Trial]
     unfit: list[Trial]
@@ -79,13 +79,14 @@ class Comparison:
             "{:<28}{:>9}{:>12}{:>13}".format(*self.table),
             *rows,
             *(f"Not applicable: {trial.name}. {trial.failure}" for trial in self.unfit),
-            f"Cross-validated {'from one click in each object' if self.clicked else 'with no starts'}.",
+            "Cross-validated "
+            f"{'from one click in each object' if self.clicked else 'with no starts'}.",
             f"Recommended: {best.name} ({command})",
         ])  # fmt: skip
 
 
 def compare(images: Any, labels: Any, **layout: Any) -> Comparison:
-    """Try every method that applies, by three-fold cross-validation. Arguments are as for ``train``."""
+    """Try every method that applies, in three folds. The arguments are those of ``train``."""
     return finish(comparing(images, labels, Layout(**layout)))
 
 

@@ -104,13 +104,15 @@ def fuse_labels(
     if method in NEEDS_IMAGES:
         if target is None or images is None or len(images) != len(votes):
             raise ValueError(
-                f"{method!r} compares images. Give target=, and images= with one for each label image."
+                f"{method!r} compares images. "
+                "Give target=, and images= with one for each label image."
             )
         for image in (target, *images):
             other = source_of(image, Layout(), picture.ndim)
             if other.shape != source.shape:
                 raise ValueError(
-                    f"The shape of {other.raster.name} is {other.shape}, but the labels' is {source.shape}. Register it first."
+                    f"The shape of {other.raster.name} is {other.shape}, but the labels' is "
+                    f"{source.shape}. Register it first."
                 )
             seen.append(grey(other.frames[0], picture.box).values.astype(np.float16))
     fused = finish(

@@ -117,7 +117,8 @@ def source_of(image: Any, layout: Layout, ndim: int | None = None) -> Source:
         np.isfinite(lengths).all() and lengths.min() > 0 and lengths.max() < 1000 * lengths.min()
     ):
         raise ValueError(
-            f"The spacing of {raster.name} is {tuple(lengths.tolist())}. Give one that is positive and plausible."
+            f"The spacing of {raster.name} is {tuple(lengths.tolist())}. "
+            "Give one that is positive and plausible."
         )
     calibrated = bool(raster.unit) or layout.spacing is not None or not np.allclose(lengths, 1)
     pixel = float(lengths.min()) if calibrated else None
@@ -146,7 +147,8 @@ def _axes(raster: Raster, given: str | None, ndim: int | None) -> str:
         or not set("YX") <= set(axes) <= set("TCZYX")
     ):
         raise ValueError(
-            f"The shape of {raster.name} is {shape}{f', and {ndim} of its axes must be spatial' if ndim else ''}. "
+            f"The shape of {raster.name} is "
+            f"{shape}{f', and {ndim} of its axes must be spatial' if ndim else ''}. "
             "Name each axis with one of T, C, Z, Y and X, for example axes='TYX' or 'CYX'."
         )
     return axes
@@ -209,7 +211,8 @@ def fitted_to(picture: Picture, model: Model, name: str) -> Picture:
         )
     if model.channels not in (0, picture.channels):
         raise ValueError(
-            f"The model learned from {model.channels} channel(s), but {name} has {picture.channels}. "
+            f"The model learned from {model.channels} channel(s), but {name} has "
+            f"{picture.channels}. "
             "Choose matching ones with channels=, or train on images like this one."
         )
     if picture.pixel is None and model.pixel is not None:

@@ -97,7 +97,7 @@ class ShapeManifold:
     def project(
         self, mask: Any, *, spacing: Sequence[float] | None = None, **options: Any
     ) -> Projection:
-        """Project a mask, which may be damaged, in any pose. ``projection="paper"`` is the paper's way."""
+        """Project a mask, which may be damaged, in any pose. See the option ``projection``."""
         raster: Raster = as_raster(mask, "the mask")
         inside = whole_numbers(raster) > 0
         if inside.ndim != self.model.ndim:

@@ -208,7 +208,8 @@ def _carried(
             )
             if labels.any() and not moved.any():
                 raise ValueError(
-                    f"Nothing in {marks.name} overlaps {image.name}. Check that they belong together."
+                    f"Nothing in {marks.name} overlaps {image.name}. "
+                    "Check that they belong together."
                 )
             return moved
     if labels.shape != shape:

@@ -59,7 +59,8 @@ class Morphometrics:
         """Fill in the points that are NaN with their most probable positions."""
         if np.shape(points) != self.mean.shape:
             raise ValueError(
-                f"The points have shape {np.shape(points)}, the model's {self.mean.shape}. Use NaN for missing ones."
+                f"The points have shape {np.shape(points)}, the model's {self.mean.shape}. "
+                "Use NaN for missing ones."
             )
         return self._body.points.complete(np.asarray(points, float))
 
@@ -96,7 +97,7 @@ class Morphometrics:
         return quality(self._body.points, self._body.aligned)
 
     def save(self, path: str | PathLike[str]) -> list[Path]:
-        """Write the table as CSV, and beside it the quality and the Procrustes coordinates as TPS."""
+        """Write the table, and beside it the quality and a TPS file of Procrustes coordinates."""
         path, body = Path(path), self._body
         paths = [
             path,

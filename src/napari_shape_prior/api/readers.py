@@ -153,7 +153,8 @@ def _specimens(path: Path) -> list[LayerData]:
         shapes, attributes = [tuple(image.level_shapes[0][-ndim:])], _placing(path, ndim)
     else:
         raise ValueError(
-            f"TPS landmarks count from the bottom of their image, and {records[found.index(None)].image or 'one'} "
+            "TPS landmarks count from the bottom of their image, and "
+            f"{records[found.index(None)].image or 'one'} "
             f"is not beside {path.name}. Put the images in its folder, or in a folder there."
         )
     rows = np.array([

@@ -38,7 +38,7 @@ class Registration:
         )
 
     def warp(self, array: Array, *, labels: bool = False) -> Array:
-        """Carry an array from the moving image's grid to the fixed one's. ``labels`` keep their values."""
+        """Carry an array from the moving grid to the fixed one. ``labels`` keep their values."""
         if np.shape(array) != self._moving.shape:
             raise ValueError(
                 f"The array has shape {np.shape(array)}, the moving image {self._moving.shape}."

@@ -71,7 +71,7 @@ def segment(
 
 
 def level_set(image: Any, start: Any = None, *, model: Any = None, **options: Any) -> Result:
-    """Outline objects with level sets, in 2D, 3D or time. The arguments are those of ``segment``."""
+    """Outline objects with level sets, in 2D, 3D or time. The arguments are as for ``segment``."""
     return segment(image, model, start, method="level-set", **options)
 
 

@@ -94,7 +94,8 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     )
     summary = (
         f"{first.ndim}D {method} model from {sum(len(e.objects) for e in examples)} objects in "
-        f"{len(examples)} {'images' if examples[0].has_image else 'label images, with no appearance'}. "
+        f"{len(examples)} "
+        f"{'images' if examples[0].has_image else 'label images, with no appearance'}. "
         f"Label values {meaning}."
     )
     if gathered.skipped:
@@ -140,7 +141,8 @@ def paired(images: Any, labels: Any) -> tuple[list[tuple[Any, Any]], list[str]]:
         found = folders.partners(pictures, others)
         if not any(found):
             raise ValueError(
-                f"No file in {labels} has the name of an image in {images}. Name them alike, as a01.tif and a01_mask.png."
+                f"No file in {labels} has the name of an image in {images}. "
+                "Name them alike, as a01.tif and a01_mask.png."
             )
         lone = [p for p, partner in zip(pictures, found) if not partner]
         lone += [p for p in others if p not in found and p not in pictures]
@@ -149,7 +151,8 @@ def paired(images: Any, labels: Any) -> tuple[list[tuple[Any, Any]], list[str]]:
     given = [None] * len(marks) if images is None else _several(images, folders.IMAGES)
     if len(given) != len(marks) or not marks:
         raise ValueError(
-            f"There are {len(given)} images and {len(marks)} sets of labels. Give one for each image."
+            f"There are {len(given)} images and {len(marks)} sets of labels. "
+            "Give one for each image."
         )
     return list(zip(given, marks)), []
 
@@ -260,8 +263,10 @@ def _alike(examples: list[Example]) -> list[Example]:
     for example in examples:
         if (example.picture.ndim, example.picture.channels) != (first.ndim, first.channels):
             raise ValueError(
-                f"{example.name} is {example.picture.ndim}D with {example.picture.channels} channel(s), but "
-                f"{examples[0].name} is {first.ndim}D with {first.channels}. Train on images of one kind."
+                f"{example.name} is {example.picture.ndim}D with {example.picture.channels} "
+                "channel(s), but "
+                f"{examples[0].name} is {first.ndim}D with {first.channels}. "
+                "Train on images of one kind."
             )
     unit = next((e.picture.unit for e in examples if e.picture.unit), "")
     sizes = [p.pixel and converted(p.pixel, p.unit, unit) for p in (e.picture for e in examples)]

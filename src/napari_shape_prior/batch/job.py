@@ -47,7 +47,7 @@ class Unusable(ValueError):
 
 
 def perform(job: Job, threads: int | None = None) -> Outcome:
-    """Bring one image's result up to date. Whatever goes wrong is reported, and stops nothing else."""
+    """Bring one image's result up to date. A failure is reported, and stops nothing else."""
     try:
         return _perform(job, threads)
     except Unusable as error:

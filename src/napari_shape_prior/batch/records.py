@@ -1,4 +1,4 @@
-"""What a results folder remembers about each image, so that a second run redoes only what changed."""
+"""What a results folder remembers about each image, so that a run redoes only what changed."""
 
 import hashlib
 import json

@@ -46,7 +46,7 @@ def shared(first: Box, second: Box) -> tuple[Box, Box]:
 
 
 def meeting(low: Array, high: Array) -> Array:
-    """The pairs (k, 2) of boxes that intersect, given their corners (n, ndim). The lower is first."""
+    """The pairs (k, 2) of boxes that intersect, the lower first, from corners (n, ndim)."""
     if len(low) < 2:
         return np.empty((0, 2), int)
     pairs = KDTree((low + high) / 2).query_pairs(
@@ -92,7 +92,9 @@ class Grid:
             return (positions - self.origin.astype(np.float32)) / self.step.astype(np.float32)
         out = np.empty(positions.shape, np.result_type(positions, np.float32))
         for axis, (first, step) in enumerate(zip(self.origin.tolist(), self.step.tolist())):
-            out[..., axis] = (positions[..., axis] - first) / step  # NumPy is slow along a short axis
+            out[..., axis] = (
+                positions[..., axis] - first
+            ) / step  # NumPy is slow along a short axis
         return out
 
     def around(self, low: Array, high: Array) -> Box:

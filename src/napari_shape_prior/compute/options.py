@@ -202,7 +202,7 @@ class FusionOptions(Options):
         2, "Patch radius", "Of the patches that are compared, in pixels.", within=(1, 8)
     )
     search_radius: int = option(
-        2, "Search radius", "How far to look for a better matching patch, in pixels.", within=(0, 8)
+        3, "Search radius", "How far to look for a better matching patch, in pixels.", within=(0, 8)
     )
 
 

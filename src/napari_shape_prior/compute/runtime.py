@@ -57,7 +57,9 @@ def threads_limited(count: int | None) -> Iterator[None]:
         _threads.reset(token)
 
 
-def in_threads(function: Callable[..., T], *columns: Iterable[Any], cells: float = np.inf) -> list[T]:
+def in_threads(
+    function: Callable[..., T], *columns: Iterable[Any], cells: float = np.inf
+) -> list[T]:
     """Map over all cores, keeping the order. Calls within those threads start no more.
 
     Calls on few ``cells`` each are not shared out: they would only fight over the interpreter.

@@ -42,7 +42,9 @@ def _bilinear(flat: Array, corner: Any, down: Any, right: Any, fy: Any, fx: Any)
 
 
 @helper
-def interpolate_flat(flat: Array, offset: int, nz: int, ny: int, nx: int, z: float, y: float, x: float) -> Any:
+def interpolate_flat(
+    flat: Array, offset: int, nz: int, ny: int, nx: int, z: float, y: float, x: float
+) -> Any:
     """Read one point of a volume that is stored in ``flat`` from ``offset`` on."""
     y0, y1, fy = bracket(y, ny)
     x0, x1, fx = bracket(x, nx)
@@ -63,7 +65,11 @@ def locate(at: Array, count: int, size: Array, corner: Array) -> None:
     for i in range(count):
         corner[i] = 0
     for axis in range(3):
-        length, last, before = size[axis], np.float32(size[axis] - 1), np.int32(max(size[axis] - 2, 0))
+        length, last, before = (
+            size[axis],
+            np.float32(size[axis] - 1),
+            np.int32(max(size[axis] - 2, 0)),
+        )
         for i in range(count if length > 1 else 0):
             clamped = min(max(at[axis, i], np.float32(0)), last)
             low = min(max(np.int32(clamped), np.int32(0)), before)
@@ -71,7 +77,9 @@ def locate(at: Array, count: int, size: Array, corner: Array) -> None:
 
 
 @routine
-def blend(flat: Array, offset: int, at: Array, count: int, size: Array, corner: Array, out: Array) -> None:
+def blend(
+    flat: Array, offset: int, at: Array, count: int, size: Array, corner: Array, out: Array
+) -> None:
     """Read the points that ``locate`` prepared, in a volume that starts at ``offset``."""
     right, down, plane = min(size[2] - 1, 1), size[2] * min(size[1] - 1, 1), size[1] * size[2]
     for i in range(count):
@@ -104,20 +112,24 @@ def sample(array: Array, points: Array) -> Array:
 
 
 @kernel
-def _sample_lines(flat: Array, size: Array, points: Array, directions: Array, offsets: Array, out: Array) -> None:
+def _sample_lines(
+    flat: Array, size: Array, points: Array, directions: Array, offsets: Array, out: Array
+) -> None:
     count, ndim = points.shape[1:]
     at, corner = np.empty((3, count), np.float32), np.empty(count, np.int64)
     for row in range(len(points)):
         for k in range(offsets.shape[1]):
             for axis in range(ndim):
                 for i in range(count):
-                    at[3 - ndim + axis, i] = points[row, i, axis] + offsets[row, k] * directions[row, i, axis]
+                    at[3 - ndim + axis, i] = (
+                        points[row, i, axis] + offsets[row, k] * directions[row, i, axis]
+                    )
             locate(at, count, size, corner)
             blend(flat, 0, at, count, size, corner, out[row, k])
 
 
 def sample_lines(array: Array, points: Array, directions: Array, offsets: Array) -> Array:
-    """Values (rows, k, n) at ``offsets`` (rows, k) along ``directions`` from ``points`` (rows, n, ndim)."""
+    """Values (rows, k, n) at ``offsets`` (rows, k) along lines from ``points`` (rows, n, ndim)."""
     volume, out = as_volume(array), np.empty((*offsets.shape, points.shape[1]), np.float32)
     given = (np.ascontiguousarray(part, np.float32) for part in (points, directions, offsets))
     points, directions, offsets = given
@@ -143,7 +155,11 @@ def _resample(flat: Array, size: Array, first: Array, step: Array, out: Array) -
     for z in range(out.shape[0]):
         for y in range(out.shape[1]):
             for x in range(count):
-                at[0, x], at[1, x], at[2, x] = first[0] + z * step[0], first[1] + y * step[1], first[2] + x * step[2]
+                at[0, x], at[1, x], at[2, x] = (
+                    first[0] + z * step[0],
+                    first[1] + y * step[1],
+                    first[2] + x * step[2],
+                )
             locate(at, count, size, corner)
             blend(flat, 0, at, count, size, corner, out[z, y])
 
@@ -151,7 +167,9 @@ def _resample(flat: Array, size: Array, first: Array, step: Array, out: Array) -
 def resample(array: Array, first: Array, step: Array, shape: tuple[int, ...]) -> Array:
     """Values on the lattice ``first + index * step``, in cells of ``array``."""
     volume, out = as_volume(array), np.empty(shape, np.float32)
-    _resample(volume.ravel(), np.array(volume.shape), as_triples(first), as_triples(step), as_volume(out))
+    _resample(
+        volume.ravel(), np.array(volume.shape), as_triples(first), as_triples(step), as_volume(out)
+    )
     return out
 
 

@@ -89,7 +89,8 @@ def snapshot(layer: Any) -> Raster | Drawing:
         return Drawing(_outlines(layer), None if unplaced else affine, unit, name)
     if not isinstance(layer, Image | Labels):
         raise TypeError(
-            f"{layer.name!r} is a {type(layer).__name__} layer. Use Image, Labels, Points or Shapes."
+            f"{layer.name!r} is a {type(layer).__name__} layer. "
+            "Use Image, Labels, Points or Shapes."
         )
     data = layer.data[0] if layer.multiscale else layer.data
     if isinstance(layer, Labels):

@@ -23,7 +23,7 @@ def cross_ring(down: float, right: float) -> Array:
 
 
 def fish_ring(depth: float, tail: float, bend: float) -> Array:
-    """A fish with a body from slim to deep, a tail from small to large, and a bend; each -1 to 1."""
+    """A fish from slim to deep, with a tail from small to large, and a bend; each -1 to 1."""
     x = np.linspace(-1, 1, 80)
     body = (0.3 + 0.13 * depth) * np.sqrt(np.clip(1 - ((x + 0.2) / 0.8) ** 2, 0, 1))
     half = np.maximum(body, (x > 0) * (0.07 + (0.6 + 0.3 * tail) * np.clip(x - 0.55, 0, 1)))

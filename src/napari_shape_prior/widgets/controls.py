@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import create_widget
-from qtpy.QtCore import Signal
+from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import (
     QComboBox,
     QFileDialog,
@@ -30,6 +30,7 @@ class Form(QWidget):
         super().__init__()
         self.rows = QFormLayout(self)
         self.rows.setContentsMargins(2, 2, 2, 2)
+        self.rows.setFormAlignment(Qt.AlignmentFlag.AlignTop)
         self.rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
 
     def add(self, control: Any, label: str = "", tip: str = "") -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qtpy.QtWidgets import QLabel, QTabWidget
+from qtpy.QtWidgets import QLabel, QSizePolicy, QTabWidget
 
 from ..layers.reading import DERIVED, RESULT
 from .controls import Form, LayerChoice, PathChoice, of_kind, side_by_side
@@ -59,7 +59,7 @@ class Examples(QTabWidget):
         )
         self._clear()
         self.setCurrentIndex(0 if len(viewer.layers) else 1)
-        self.setMaximumHeight(170)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
 
     @staticmethod
     def _preferred(layer: Any, viewer: Any) -> bool:

@@ -58,7 +58,8 @@ class ModelPanel(Panel):
     def add_model(self, model: Model, name: str = "", lesson: Lesson | None = None) -> None:
         if self.method not in ("", model.method):
             raise ValueError(
-                f"That is a model for the {model.method} method. This panel needs one for {self.method}."
+                f"That is a model for the {model.method} method. "
+                f"This panel needs one for {self.method}."
             )
         selected = set(self.viewer.layers.selection)
         layer = add_layer(self.viewer, model_layer(model, name or f"{model.method} model"))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from qtpy.QtWidgets import QTabWidget
+from qtpy.QtWidgets import QSizePolicy, QTabWidget
 
 from ..api.images import opened
 from ..api.measuring import save
@@ -37,7 +37,7 @@ class ReviewPanel(ModelPanel):
         sources, layers, folders = page.add(QTabWidget()), Form(), Form()
         sources.addTab(layers, "From layers")
         sources.addTab(folders, "From a results folder")
-        sources.setMaximumHeight(135)
+        sources.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         self.image = layers.add(
             LayerChoice(viewer, of_kind("Image"), "", is_input),
             "Image",
@@ -67,7 +67,7 @@ class ReviewPanel(ModelPanel):
         page.add(side_by_side(
             self.button("Accept", "This outline is right.", lambda: self._settle(self._chosen())),
             self.button("Delete", "This is no object.", self._delete),
-            self.button("Paint", "Correct this object with the brush, then press Accept.", self._paint),
+            self.button("Paint", "Correct it with the brush, then press Accept.", self._paint),
         ))  # fmt: skip
         self.clicking = ClickMode(
             viewer, "Redo from a click", lambda at: self.guarded(self.click, at)
@@ -165,6 +165,7 @@ class ReviewPanel(ModelPanel):
                     sheet,
                     tuple(add_layer(self.viewer, layer) for layer in made),
                 )
+                self.layers[1].contour = 1
                 self._look_at(label, frame)
 
             self.start(as_solver(f"Opening {sheet.name}", opening), done)
@@ -266,7 +267,8 @@ class ReviewPanel(ModelPanel):
         if lesson is None:
             if self.examples.labels_folder.value is None:
                 raise ValueError(
-                    "A model's file does not hold its examples. Choose their folders under Examples of a loaded model."
+                    "A model's file does not hold its examples. "
+                    "Choose their folders under Examples of a loaded model."
                 )
             pairs = paired(
                 self.examples.images_folder.required("the folder of images"),

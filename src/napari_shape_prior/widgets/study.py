@@ -32,7 +32,8 @@ class StudyPanel(ModelPanel):
         self.output = page.add(
             PathChoice(),
             "Results",
-            "The folder for labels, outlines and measurements. A second run redoes only what changed.",
+            "The folder for labels, outlines and measurements. "
+            "A second run redoes only what changed.",
         )
         self.way = page.add(
             Choice([(name, name) for name in CONTOURS]),
@@ -118,7 +119,8 @@ class StudyPanel(ModelPanel):
             self.viewer.add_image(found[1], name="worst cases", rgb=True, metadata={DERIVED: True})
             self.viewer.reset_view()
             self.say(
-                f"Recommended: {found[0].trials[0].name}. The new layer shows your outlines in green, and each method's worst in magenta."
+                f"Recommended: {found[0].trials[0].name}. The new layer shows your outlines in "
+                "green, and each method's worst in magenta."
             )
 
         self.start(solver(), done)

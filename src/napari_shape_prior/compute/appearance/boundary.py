@@ -96,7 +96,17 @@ def patches(
     out = np.empty((len(cells), channels * (len(taps) + 2) + spare), np.float32)
     stack, layout = scene.packed
     grain, columns = floats(grain / scene.grid.step[0]), np.ascontiguousarray(taps.T)
-    _patches(stack.ravel(), np.array(stack.shape[1:]), layout, columns, cells, frames, grain, channels, out)
+    _patches(
+        stack.ravel(),
+        np.array(stack.shape[1:]),
+        layout,
+        columns,
+        cells,
+        frames,
+        grain,
+        channels,
+        out,
+    )
     return out
 
 
@@ -192,7 +202,17 @@ def place_on(fits: Fits, row: int, positions: Array, normals: Array) -> Array:
 
 
 @kernel
-def _patches(flat: Array, size: Array, layout: Array, taps: Array, cells: Array, frames: Array, grain: Array, channels: int, out: Array) -> None:
+def _patches(
+    flat: Array,
+    size: Array,
+    layout: Array,
+    taps: Array,
+    cells: Array,
+    frames: Array,
+    grain: Array,
+    channels: int,
+    out: Array,
+) -> None:
     count, seen = taps.shape[1], np.float32(-1)
     at, corner = np.empty((3, count), np.float32), np.empty(count, np.int64)
     level_of = np.empty((7, count), np.float32)  # for each tap: its level's start, extent and scale
@@ -206,10 +226,16 @@ def _patches(flat: Array, size: Array, layout: Array, taps: Array, cells: Array,
                     level_of[j, k] = layout[level, j // 3, j % 3]
         for axis in range(0 if size[0] > 1 else 1, 3):
             middle = cells[i, axis]
-            a, b, c = seen * frames[i, 0, axis], seen * frames[i, 1, axis], seen * frames[i, 2, axis]
+            a, b, c = (
+                seen * frames[i, 0, axis],
+                seen * frames[i, 1, axis],
+                seen * frames[i, 2, axis],
+            )
             for k in range(count):
                 place = (middle + a * taps[0, k] + b * taps[1, k] + c * taps[2, k]) * level_of[6, k]
-                at[axis, k] = level_of[axis, k] + min(max(place, np.float32(0)), level_of[3 + axis, k])
+                at[axis, k] = level_of[axis, k] + min(
+                    max(place, np.float32(0)), level_of[3 + axis, k]
+                )
         locate(at, count, size, corner)
         for channel in range(channels):
             patch = out[i, channel * (count + 2) :]

@@ -8,7 +8,9 @@ from ..examples import Example
 from ..filters import pyramid_step
 from ..grid import Box, corners, grown
 from ..runtime import in_threads
+from ..search.search import Habits
 from ..solving import Solver, State
+from .crowding import crowded
 from .lessons import Lesson, Specimen, boundary_lesson, region_lesson
 from .network import Learner, Network
 from .regions import Features, RegionAppearance
@@ -17,9 +19,11 @@ from .scene import Scene
 _REGION_ROWS = 400_000
 _BOUNDARY_ROWS = 500_000
 _MOST_IMAGES = 80
+_MOST_CROWDS = 8
 _MOST_CELLS = 40_000_000
 _THICKEST = {2: 20, 3: 8}
-_STEPS = 250
+_STEPS = (250, 400)
+"""Of a lesson: for a few outlines, and for many, which repay longer study."""
 
 
 class Course:
@@ -34,6 +38,7 @@ class Course:
         specimens: Sequence[Sequence[Specimen]],
         depths: Sequence[float],
         oriented: bool,
+        habits: Habits,
     ) -> None:
         self.rims = [rim_of(depth) for depth in depths]
         ndim = examples[0].picture.ndim
@@ -41,6 +46,11 @@ class Course:
         excess = min(depths) / self.step / _THICKEST[ndim]
         self._first = int(np.ceil(np.log2(excess))) + 1 if excess > 1 else 0
         self._oriented = oriented
+        self._steps = int(
+            np.interp(
+                sum(len(s.shape.rim) for row in specimens for s in row), (10_000, 30_000), _STEPS
+            )
+        )
         shown = [k for k, row in enumerate(specimens) if row]
         most = min(_MOST_IMAGES, len(examples))
         order = np.random.default_rng(0).permutation(len(examples)).tolist()
@@ -48,14 +58,24 @@ class Course:
         boxes = [self._box(examples[k], specimens[k]) for k in order]
         cells = np.cumsum([
             (np.diff(corners(box), axis=0) * examples[k].picture.spacing / self.step).prod()
-            for k, box in zip(order, boxes)
-        ])  # fmt: skip
+            for k, box in zip(order, boxes)])  # fmt: skip
         count = max(2, int((cells < _MOST_CELLS).sum()))
         self.examples = [examples[k] for k in order[:count]]
         self.specimens = [specimens[k] for k in order[:count]]
         self.scenes = in_threads(
             lambda e, box: Scene.of(e.picture, box, self.step), self.examples, boxes
         )
+        self._taught = list(
+            zip(self.scenes, self.specimens, (e.picture.spacing for e in self.examples))
+        )
+        crowds = [k for k, row in enumerate(self.specimens) if row][:_MOST_CROWDS] * (
+            not habits.recurring and not habits.overlapping
+        )
+        for n, k in enumerate(crowds):
+            picture, own = crowded(
+                self.examples[k].picture, boxes[k], self.specimens[k], habits.overlapping, n
+            )
+            self._taught.append((Scene.of(picture, picture.box, self.step), own, picture.spacing))
 
     def _box(self, example: Example, specimens: Sequence[Specimen]) -> Box:
         """The part of an image that is near its outlines; all of it, unless it is large."""
@@ -72,25 +92,26 @@ class Course:
 
     def _lesson(self, family: int | None) -> Lesson:
         """The region lesson, or a family's boundary lesson."""
-        rows = range(len(self.scenes))
+        scenes, specimens, spacings = zip(*self._taught)
+        rows = range(len(scenes))
         if family is None:
             count = _REGION_ROWS // len(rows)
-            parts = in_threads(
-                lambda k: region_lesson(
-                    self.scenes[k], self._look, self.specimens[k], self.rims, count, k
-                ),
-                rows,
+            return Lesson.join(
+                in_threads(
+                    lambda k: region_lesson(
+                        scenes[k], self._look, specimens[k], self.rims, count, k
+                    ),
+                    rows,
+                )
             )
-            return Lesson.join(parts)
-        own = [[s for s in row if s.family == family] for row in self.specimens]
+        own = [[s for s in row if s.family == family] for row in specimens]
         each = min(_BOUNDARY_ROWS // len(self.rims) // max(sum(map(len, own)), 1) + 1, 20_000)
-        parts = in_threads(
-            lambda k: boundary_lesson(
-                self.scenes[k], self.examples[k].picture.spacing, own[k], each, k
-            ),
-            [k for k in rows if own[k]],
+        return Lesson.join(
+            in_threads(
+                lambda k: boundary_lesson(scenes[k], spacings[k], own[k], each, k),
+                [k for k in rows if own[k]],
+            )
         )
-        return Lesson.join(parts)
 
     def begin(self) -> Solver[None]:
         """Learn from all but the held-out objects."""
@@ -102,12 +123,12 @@ class Course:
             self._learners.append(Learner(lesson.features, lesson.classes, hidden))
             self._held_out.append(lesson.held_out)
         rows = [np.flatnonzero(~held | held.all()) for held in self._held_out]
-        yield from self._study(rows, [256] * 4 + [512] * 4 + [1024] * 2, _STEPS)
+        yield from self._study(rows, [256] * 4 + [512] * 4 + [1024] * 2, self._steps)
 
     def complete(self) -> Solver[None]:
         """Go on learning, from every object."""
         rows = [np.arange(len(held)) for held in self._held_out]
-        yield from self._study(rows, [512] * 4 + [1024] * 3 + [2048] * 3, _STEPS // 2)
+        yield from self._study(rows, [512] * 4 + [1024] * 3 + [2048] * 3, self._steps // 2)
 
     def _study(self, rows: list[np.ndarray], batches: list[int], steps: int) -> Solver[None]:
         shares = [1.0] + [max(len(self.rims) ** -0.5, 0.3)] * len(self.rims)

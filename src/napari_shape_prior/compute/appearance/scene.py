@@ -74,4 +74,6 @@ class Scene:
         stack = np.zeros((len(self.levels[0]), shapes[:, 0].sum(), *shapes[0, 1:]), np.float32)
         for level, first, shape in zip(self.levels, firsts, shapes):
             stack[:, *map(slice, first, first + shape)] = level
-        return stack.reshape(len(stack), -1, *stack.shape[-2:]), as_triples(np.stack([firsts, shapes - 1], 1))
+        return stack.reshape(len(stack), -1, *stack.shape[-2:]), as_triples(
+            np.stack([firsts, shapes - 1], 1)
+        )

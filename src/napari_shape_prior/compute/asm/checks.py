@@ -22,7 +22,8 @@ def check_counts(names: Sequence[str], specimens: Sequence[Array]) -> None:
     for name, points in zip(names, specimens):
         if len(points) != usual:
             raise ValueError(
-                f"{name} has {len(points)} landmarks, where the others have {usual}. Digitise it again, or leave it out."
+                f"{name} has {len(points)} landmarks, where the others have {usual}. "
+                "Digitise it again, or leave it out."
             )
         known = points[~np.isnan(points).any(1)]
         if len(known) < 3 or not centroid_size(known):
@@ -45,7 +46,8 @@ def check_order(names: Sequence[str], specimens: Array) -> None:
             continue
         if misfit(mirrored(points), median) < 0.4 * off:
             raise ValueError(
-                f"{name} is a mirror image of the other specimens. Flip it with its image, or leave it out."
+                f"{name} is a mirror image of the other specimens. "
+                "Flip it with its image, or leave it out."
             )
         order = _best_order(points, median)
         if misfit(points[order], median) < 0.6 * off:
@@ -53,7 +55,8 @@ def check_order(names: Sequence[str], specimens: Array) -> None:
                 str(k + 1) for k in np.flatnonzero(order != np.arange(len(order)))[:12]
             )
             raise ValueError(
-                f"{name} has its landmarks in another order than the other specimens: see {moved}. Renumber them, or leave it out."
+                f"{name} has its landmarks in another order than the other specimens: "
+                f"see {moved}. Renumber them, or leave it out."
             )
 
 
@@ -84,7 +87,8 @@ def check_topology(names: Sequence[str], objects: Sequence[Object]) -> None:
     for name, item, kind in zip(names, objects, kinds):
         if kind != usual and count > len(kinds) / 2:
             raise ValueError(
-                f"Label {item.label} in {name} has another topology than the others: {kind[0]} piece(s) and "
+                f"Label {item.label} in {name} has another topology than the others: "
+                f"{kind[0]} piece(s) and "
                 f"{kind[1]} hole(s), not {usual[0]} and {usual[1]}. Mend the mask, or leave it out."
             )
 

@@ -31,7 +31,7 @@ def corresponding(manifold: Manifold) -> tuple[Array, Array]:
 
     def carry(field: Array) -> Array:
         shape = Shape(field, grid)
-        moved = onto(shape, register_dense(fixed, pyramid(field), still, 1.5)[0](points))
+        moved = onto(shape, register_dense(fixed, pyramid(field), still, 1.2)[0](points))
         for _ in range(3):  # points that ran together spread out again
             moved = onto(shape, points + smooth @ (moved - points))
         return moved

@@ -44,7 +44,7 @@ def segment(
 ) -> Solver[Result]:
     """Fit the model at each start, or wherever the search finds it.
 
-    A start that has the model's points is fitted on from those. A pin holds the point nearest to it.
+    A start that has the model's points is fitted on from those. A pin holds its nearest point.
     """
     several = len(model.finder.families) > 1
     members = yield from part_of(
@@ -64,7 +64,8 @@ def segment(
             yield State("Fitting the shape", 0.5 + 0.5 * number / len(groups), preview)
         done += _objects(picture, model, group, fitted)
     problems = [
-        f"Object {item.label} fits poorly (fit {item.scores['fit']:.2f}): the image may not show it there."
+        f"Object {item.label} fits poorly (fit {item.scores['fit']:.2f}): "
+        "the image may not show it there."
         for item in done
         if item.scores["fit"] < 0.2
     ]

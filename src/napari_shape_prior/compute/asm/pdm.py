@@ -50,7 +50,7 @@ class PointModel:
 
     @classmethod
     def fit(cls, aligned: Array, modes: int = 0) -> "PointModel":
-        """PCA of aligned shapes. With ``modes`` of zero, as many as hold nearly all the variance."""
+        """PCA of aligned shapes. Zero ``modes`` means as many as hold nearly all the variance."""
         mean = aligned.mean(0)
         _, singular, directions = np.linalg.svd(
             (aligned - mean).reshape(len(aligned), -1), full_matrices=False
@@ -107,7 +107,7 @@ def posterior(loadings: Array, offsets: Array, precision: Array) -> tuple[Array,
     """The mean and precision of ``z ~ N(0, I)``, given noisy ``offsets = loadings . z``.
 
     ``precision`` (points, ndim, ndim) is that of each point's noise; zero for a missing point.
-    With ``P`` those blocks, the precision is ``I + W' P W`` and the mean its inverse times ``W' P y``.
+    With ``P`` those blocks, the precision is ``A = I + W' P W``, and the mean ``A^-1 W' P y``.
     """
     flat = loadings.reshape(len(loadings), -1)
     weighted = (loadings.transpose(1, 0, 2) @ precision).transpose(1, 0, 2).reshape(flat.shape)

@@ -33,7 +33,7 @@ class Profiles:
 
     @classmethod
     def fit(cls, seen: Array) -> "Profiles":
-        """From (specimens, scales, points, length). The covariance is shrunk, as specimens are few."""
+        """From (specimens, scales, points, length). Specimens are few, so covariances shrink."""
         mean = seen.mean(0)
         covariance = np.einsum("nspi,nspj->spij", seen - mean, seen - mean) / len(seen)
         level = np.trace(covariance, axis1=2, axis2=3)[..., None, None] / seen.shape[3]
@@ -41,7 +41,7 @@ class Profiles:
         return cls(mean.astype(np.float32), np.linalg.inv(shrunk).astype(np.float32))
 
     def likelihood(self, scale: int, seen: Array) -> Array:
-        """From 0 to 1, falling with the Mahalanobis distance of profiles (points, tries, length)."""
+        """From 0 to 1, by the Mahalanobis distance of profiles (points, tries, length)."""
         off = seen - self.mean[scale][:, None]
         squares = (off @ self.precision[scale] * off).sum(-1) / seen.shape[-1]
         return (1 + squares) ** -3.0 / (1 + squares.min(1, keepdims=True)) ** -2.5

@@ -32,7 +32,7 @@ def _taps(ndim: int) -> Array:
 
 
 def spots_at(scene: Scene, positions: Array, rotations: Array, grain: Array) -> Array:
-    """Features for positions (n, ndim), seen in frames whose axes are the columns of ``rotations``."""
+    """Features at positions (n, ndim), in frames whose axes are the columns of ``rotations``."""
     ndim = positions.shape[1]
     frames = np.zeros((len(positions), 3, 3), np.float32)
     frames[:, 3 - ndim :] = as_triples(rotations.swapaxes(-1, -2))

@@ -122,7 +122,8 @@ def _checked(examples: Sequence[Example], structures: bool) -> Sequence[Example]
         own = [next((item for item in e.objects if item.label == label), None) for e in examples]
         if None in own:
             raise ValueError(
-                f"{examples[own.index(None)].name} lacks label {label}, which the others have. Outline it, or leave the image out."
+                f"{examples[own.index(None)].name} lacks label {label}, which the others have. "
+                "Outline it, or leave the image out."
             )
         check_topology([e.name for e in examples], [item for item in own if item])
     return examples

@@ -37,7 +37,7 @@ def fuse(
     target: Array | None = None,
     images: Sequence[Array] = (),
 ) -> Solver[Fused]:
-    """Fuse ``votes``, whose values are indices below ``count``. Images are scaled to about 0 to 1."""
+    """Fuse ``votes``, which are indices below ``count``. Images run from about 0 to 1."""
     shape, method = votes[0].shape, options.fusion
     staple = Staple(votes, count) if method == "staple" else None
     weights = np.ones(len(votes))

@@ -100,7 +100,8 @@ def collect(examples: Sequence[Example]) -> Solver[Library]:
     for example in examples:
         if not example.has_image or not example.objects:
             raise ValueError(
-                f"The atlas {example.name} has no {'labels' if example.has_image else 'image'}. Give it some, or leave it out."
+                f"The atlas {example.name} has no {'labels' if example.has_image else 'image'}. "
+                "Give it some, or leave it out."
             )
     values = np.array([0, *sorted({item.label for e in examples for item in e.objects})])
     cell = float(

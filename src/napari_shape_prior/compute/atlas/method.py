@@ -56,7 +56,8 @@ def train(
 ) -> Solver[AtlasModel]:
     if not structures:
         raise ValueError(
-            "Atlases need label values that name recurring structures. Train a manifold for instances."
+            "Atlases need label values that name recurring structures. "
+            "Train a manifold for instances."
         )
     library = yield from part_of(collect(examples), 0, 0.15)
     if len(examples) < 4 or not options.learn_correction:
@@ -160,8 +161,10 @@ def segment(
     from_template, fit, seen = library.align(picture)
     if fit < max(0.35 * library.fit, 0.12):
         raise ValueError(
-            f"The target has no overlap with the atlases: it matches them at {fit:.2f}, and they match each other at "
-            f"{library.fit:.2f}. Check that it shows the same anatomy, and that its spacing and orientation are right."
+            "The target has no overlap with the atlases: "
+            f"it matches them at {fit:.2f}, and they match each other at "
+            f"{library.fit:.2f}. Check that it shows the same anatomy, and that its spacing and "
+            "orientation are right."
         )
     box = library.region(picture, from_template)
     target = grey(picture, box)

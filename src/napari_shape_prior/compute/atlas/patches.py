@@ -57,7 +57,7 @@ class Block:
         return weights / weights.sum(0)
 
     def memberships(self, coupling: float = 2.5) -> Array:
-        """From which atlas each patch comes: a Gaussian likelihood and a Potts prior, by mean field."""
+        """Which atlas each patch is from: Gaussian likelihood and Potts prior, by mean field."""
         differences = 1 - np.minimum(self.likeness, 1)
         evidence = -differences / (0.5 * differences.min(0) + np.float32(0.01))
         belief, spread = softmax(evidence, 0), np.zeros(self._images.shape, np.float32)
@@ -92,7 +92,7 @@ class Block:
                     errors,
                 )
             system = (errors @ errors.transpose(0, 2, 1) / len(self.window)) ** 2
-            system += np.float32(0.1) * np.eye(count, dtype=np.float32)
+            system += np.float32(0.02) * np.eye(count, dtype=np.float32)
             found = np.linalg.solve(system, np.ones((len(cells), count, 1), np.float32))[..., 0]
             found = np.maximum(found, 0) + np.float32(1e-9)
             weights[:, rows] = (found / found.sum(1, keepdims=True)).T

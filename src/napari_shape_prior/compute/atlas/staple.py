@@ -1,4 +1,4 @@
-"""Multi-label STAPLE (Warfield, Zou and Wells, 2004): estimate the truth and the raters together."""
+"""Multi-label STAPLE (Warfield, Zou and Wells, 2004): estimate truth and raters together."""
 
 from collections.abc import Sequence
 

@@ -35,7 +35,12 @@ def settle(guide: Guide, move: Mover) -> Generator[list[Contour], None, None]:
         if not moving:
             return
         before, contours = contours, list(contours)
-        moved = in_threads(move, [before[k] for k in moving], guide.forces(before, moving), cells=before[moving[0]].phi.size)
+        moved = in_threads(
+            move,
+            [before[k] for k in moving],
+            guide.forces(before, moving),
+            cells=before[moving[0]].phi.size,
+        )
         travelled = [k for k, new in zip(moving, moved) if _has_travelled(before[k], new)]
         for k, new in zip(moving, moved):
             contours[k] = new.with_room()

@@ -45,7 +45,7 @@ def move_snake(contour: Contour, force: Force, options: SnakeOptions, pins: Arra
 
 
 def _hushed(force: Force, grid: Grid, pin: Array, curve: Array) -> Force:
-    """The image has no say near a pin that contradicts it, or the curve would collapse to a spike."""
+    """The image has no say near a pin that contradicts it, or the curve would form a spike."""
     edge = grid.positions(crossings(force.push)) if force.pull is None else curve
     reach = (
         1.5 * np.linalg.norm((edge if len(edge) else curve) - pin, axis=1).min()

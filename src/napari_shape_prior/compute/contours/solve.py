@@ -92,7 +92,7 @@ def segment(
     pins: Array,
     only: Collection[int] = (),
 ) -> Solver[Result]:
-    """Move contours from their starts with no model. With ``only`` some labels, the rest just compete."""
+    """Move contours from their starts with no model. Labels not in ``only`` just compete."""
     pinned, topology = pins_by_label(starts, pins), topology_of(options)
     move = mover(options, picture.ndim, pinned)
     objects, problems = [], []

@@ -42,10 +42,11 @@ def scored(
 
 
 def judge(picture: Picture, model: ManifoldModel, items: Sequence[Object]) -> list[Object]:
-    """Score outlines that came from anywhere. Those of a label that the model lacks stay as they are."""
+    """Score outlines from anywhere. Those of a label that the model lacks stay as they are."""
     if model.regions is None:
         raise ValueError(
-            "This model was trained on shapes alone. Judging outlines needs one trained with images."
+            "This model was trained on shapes alone. "
+            "Judging outlines needs one trained with images."
         )
     done: dict[int, Object] = {}
     for sight in model.look(Scene.of(picture, picture.box, model.step)):

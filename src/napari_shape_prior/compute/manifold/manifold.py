@@ -80,16 +80,20 @@ class Manifold:
         places = grid.positions()[(slice(None, None, 2),) * self.ndim]
         fields = np.empty((len(shapes), *places.shape[:-1]), np.float32)
         for field, shape, linear in zip(fields, shapes, fits.linear / fits.scale[:, None, None]):
-            posed = places.reshape(-1, self.ndim) @ floats(shape.radius * linear.T) + floats(shape.centre)
+            posed = places.reshape(-1, self.ndim) @ floats(shape.radius * linear.T) + floats(
+                shape.centre
+            )
             field.flat = shape.from_rim(posed) / shape.radius
-        return metrics.distances(metrics.features(fields, 2 * grid.step[0], self.metric), self._features, self.metric)
+        return metrics.distances(
+            metrics.features(fields, 2 * grid.step[0], self.metric), self._features, self.metric
+        )
 
     def oddness(self, distances: Array) -> Array:
         """The distance to the nearest example, as a multiple of what 95% of examples stay under."""
         return distances.min(1) / max(float(np.quantile(self.gaps, 0.95)), _LEAST_GAP[self.metric])
 
     def scores(self, shapes: Sequence[Shape], fits: Fits) -> list[dict[str, float]]:
-        """For each shape: how atypical it is in form or size, and where it lies in the embedding."""
+        """For each shape: how atypical it is in form or size, and its place in the embedding."""
         distances = self.distances(shapes, fits)
         low, high = np.log(self.radii)
         size = np.abs(np.log([s.radius for s in shapes]) - (low + high) / 2) / max(
@@ -146,7 +150,9 @@ class Manifold:
 
 def _described(fields: Array, grid: Grid, metric: str) -> Array:
     """Shapes are compared on every other cell."""
-    return metrics.features(fields[:, *[slice(None, None, 2)] * len(grid.shape)], 2 * grid.step[0], metric)
+    return metrics.features(
+        fields[:, *[slice(None, None, 2)] * len(grid.shape)], 2 * grid.step[0], metric
+    )
 
 
 def _templates(fields: Array, grid: Grid, distances: Array) -> Templates:

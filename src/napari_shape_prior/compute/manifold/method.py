@@ -10,7 +10,7 @@ from ..contours import solve
 from ..contours.contour import Contour
 from ..options import ContourOptions
 from ..picture import Picture
-from ..results import Object, Result
+from ..results import Object, Result, without_overlap
 from ..runtime import Array
 from ..shapes.templates import Fits
 from ..solving import Solver, finish, part_of
@@ -101,28 +101,31 @@ def _rescued(
     The user says that there is an object, and it may be unlike any example. Its scores show that.
     """
     clicks = {start.label: start for start in starts if start.is_click}
-    lost = {
-        item.label
-        for member, item in found
-        if item.label in clicks
-        and (
-            (
-                not item.within(clicks[item.label].box).any()
-                and member.quality < 0.6 * member.sight.family.habits.quality
+    if not clicks:
+        return found
+    items = [item for _, item in found]
+    exclusive = not found[0][0].sight.family.habits.overlapping
+    lost = set()
+    for (member, _), item in zip(found, without_overlap(items) if exclusive else items):
+        if item.label in clicks:
+            family = member.sight.family
+            astray = not item.within(clicks[item.label].box).any() and (
+                exclusive or member.quality < 0.6 * family.habits.quality
             )
-            or item.mask.sum() * picture.spacing.prod()
-            < 0.05 * member.sight.family.search.least_volume
-        )
-    }
+            if (
+                astray
+                or item.mask.sum() * picture.spacing.prod() < 0.05 * family.search.least_volume
+            ):
+                lost.add(item.label)
     if not lost:
         return found
     plain = finish(
         solve.segment(picture, starts, type(options)(), np.empty((0, picture.ndim)), only=lost)
     )
-    others = [item for _, item in found if item.label not in lost]
-    mended = {}
-    for item in plain.objects:
-        free = item.mask & ~np.any([o.within(item.box) for o in others] or [item.mask & False], 0)
-        if free.sum() > 0.5 * item.mask.sum():
-            mended[item.label] = replace(item, mask=free).cropped()
-    return [(member, mended.get(item.label, item)) for member, item in found]
+    for mended in plain.objects:
+        for k, item in enumerate(items):
+            if item.label == mended.label:
+                items[k] = mended
+            elif exclusive and (taken := mended.within(item.box)).any():
+                items[k] = replace(item, mask=item.mask & ~taken).cropped()
+    return [(member, item) for (member, _), item in zip(found, items)]

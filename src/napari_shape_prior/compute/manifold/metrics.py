@@ -32,7 +32,7 @@ def distances(first: Array, second: Array, metric: str) -> Array:
         return cdist(first, second, "chebyshev")
     mean = second[:: len(second) // 16 + 1].mean(0)  # small numbers keep the differences exact
     a, b = first - mean, second - mean
-    
+
     lengths = np.einsum("ij,ij->i", a, a)[:, None] + np.einsum("ij,ij->i", b, b)
     squares = (lengths - 2 * a @ b.T).astype(np.float64)
     squares[squares < 1e-5 * lengths] = 0

@@ -93,7 +93,7 @@ def apprentice(
         )
 
     oriented = structures and any(family.manifold.tilt is not None for family in families)
-    course = Course(examples, specimens, depths, oriented)
+    course = Course(examples, specimens, depths, oriented, habits)
     yield from part_of(course.begin(), 0.2, 0.8)
     yield State("Weighing shape against appearance", 0.8)
     families = tuned(_without(_model(families, course), unseen), families, course)

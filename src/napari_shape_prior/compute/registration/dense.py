@@ -52,10 +52,10 @@ def register_dense(
             np.empty((ndim + 1, *as_volume(field[0]).shape), np.float32),
         )
         flow = field.reshape(ndim, *sums.shape[1:])
-        for _ in range(12 if depth == len(fixed) - 1 else 25):
+        for _ in range(12 if depth == len(fixed) - 1 else 16):
             _warp(target, source, flow, matrix, per, warped)
             _forces(target, warped, per, sums)
-            smooth = blur(sums, 1.0 * stiffness * cell)
+            smooth = blur(sums, stiffness * cell)
             step = (
                 smooth[:ndim]
                 * np.float32(2)
@@ -63,7 +63,7 @@ def register_dense(
             )
             composed = np.empty_like(flow)
             _compose(flow, step, per / 2, composed)
-            flow = blur(composed, 0.4 * stiffness * cell)
+            flow = blur(composed, 0.6 * stiffness * cell)
         field = flow.reshape(field.shape)
     assert field is not None
     while least_jacobian(field, coarse.step) < 0.05:

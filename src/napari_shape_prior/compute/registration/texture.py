@@ -1,4 +1,4 @@
-"""Images made comparable: a pyramid of local contrast, which a bias field or a gain leaves alone."""
+"""Images made comparable: a pyramid of local contrast, which gain and bias leave alone."""
 
 from dataclasses import dataclass
 

@@ -73,11 +73,13 @@ def through_landmarks(fixed: Array, moving: Array, kind: str) -> Transform:
     rigid, ndim = kind in ("rigid", "similarity"), fixed.shape[-1]
     if fixed.shape != moving.shape or not np.isfinite([fixed, moving]).all():
         raise ValueError(
-            f"The landmarks have shapes {fixed.shape} and {moving.shape}. Give matching pairs, with no NaN."
+            f"The landmarks have shapes {fixed.shape} and {moving.shape}. "
+            "Give matching pairs, with no NaN."
         )
     if np.linalg.matrix_rank(fixed - fixed[0]) < ndim - rigid:
         raise ValueError(
-            f"These landmarks do not settle a {kind} transform. Give at least {ndim + 1 - rigid}, well spread out."
+            f"These landmarks do not settle a {kind} transform. "
+            f"Give at least {ndim + 1 - rigid}, well spread out."
         )
     if rigid:
         return similarity_between(fixed, moving, scaled=kind == "similarity")
@@ -91,7 +93,7 @@ def through_landmarks(fixed: Array, moving: Array, kind: str) -> Transform:
 
 
 def pulled(values: Array, grid: Grid, positions: Array, nearest: bool = False) -> Array:
-    """Values on a grid, read at positions. Labels are read by the ``nearest`` cell, and 0 beyond."""
+    """Values on a grid, read at positions. Labels take the ``nearest`` cell, and 0 beyond."""
     cells = grid.cells(positions)
     if not nearest:
         return sample(values, cells)

@@ -87,6 +87,7 @@ class Locator:
         unsure = np.setdiff1d(np.arange(len(own)), owners[plain])
         if len(unsure):
             pool.append(self._through(unsure))
+
         for k in unsure if len(own) < 4 else []:
             pool += [] if k in self.sketches else self._swept(k)
         if len(unsure) and not self.search.habits.recurring:
@@ -149,7 +150,7 @@ class Locator:
         return [self._like(shapes, self._sow([s.deepest for s in shapes]))] if shapes else []
 
     def _swept(self, start: int | None) -> list[Candidates]:
-        """Where the region part is unsure, candidates by the boundary part, at a start or anywhere."""
+        """If the region part is unsure, candidates by the boundary part, here or anywhere."""
         habits = self.search.habits
         if (
             self.boundary is None
@@ -157,7 +158,7 @@ class Locator:
             or (habits.sure_inside and habits.sure_outside)
         ):
             return []
-        fits = self.search.everywhere(self.evidence, 2400 // self.search.templates.ndim**2 * 2)
+        fits = self.search.everywhere(self.evidence, 4800 // self.search.templates.ndim**2 * 2)
         if start is not None:
             fits = fits[
                 fits.distance(np.arange(len(fits)), np.tile(self.seeds[start], (len(fits), 1))) < 0
@@ -165,7 +166,7 @@ class Locator:
         if not len(fits):
             return []
         best = fits[
-            np.argsort(-self.boundary.promise(fits), kind="stable")[: 24 // fits.templates.ndim]
+            np.argsort(-self.boundary.promise(fits), kind="stable")[: 72 // fits.templates.ndim]
         ]
         return [self._scored(self._sharpen(best, (0.3, 0.2)), np.full(len(best), start or 0))]
 

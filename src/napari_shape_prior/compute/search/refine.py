@@ -40,7 +40,9 @@ def _peak(inside: Array, press: float, offset: Array, weight: Array) -> None:
         for p in range(inside.shape[2]):
             best, strength = 0, 0.0
             for k in range(count):
-                step = max(inside[f, max(k + spare - 1, 0), p] - inside[f, min(k + spare + 1, last), p], 0)
+                step = max(
+                    inside[f, max(k + spare - 1, 0), p] - inside[f, min(k + spare + 1, last), p], 0
+                )
                 likelihood[k] = step * step * _NEARNESS[k]
                 if k == 0 or likelihood[k] > likelihood[best]:
                     best, strength = k, step
@@ -90,11 +92,23 @@ def _step(fits: Fits, offset: Array, weight: Array, reach: Array, give: float) -
     spreads[:, :pose], spreads[:, pose + blends :] = 0.5, np.tile(bend_spread, ndim)
     spreads[:, pose : pose + blends] = _BLEND * anatomy.blendable[fits.anchor]
     change = np.zeros_like(spreads)
-    change[:, pose:] = np.concatenate([fits.blend, fits.bend.transpose(0, 2, 1).reshape(count, -1)], 1)
+    change[:, pose:] = np.concatenate(
+        [fits.blend, fits.bend.transpose(0, 2, 1).reshape(count, -1)], 1
+    )
     weight = floats(weight * (_INDEPENDENT_POINTS[ndim] / points))
-    given = fits.anchor.astype(np.int64), anatomy.differences, anatomy.rim_basis, floats(rim), floats(normals)
+    given = (
+        fits.anchor.astype(np.int64),
+        anatomy.differences,
+        anatomy.rim_basis,
+        floats(rim),
+        floats(normals),
+    )
     _solve(*given, floats(offset), weight, floats(reach / 3), spreads, change)
-    move, grow, turning = change[:, :ndim], change[:, ndim : ndim + 1], change[:, pose - angles : pose]
+    move, grow, turning = (
+        change[:, :ndim],
+        change[:, ndim : ndim + 1],
+        change[:, pose - angles : pose],
+    )
     blend, bend = change[:, pose : pose + blends], change[:, pose + blends :]
     return Fits(
         templates,
@@ -107,7 +121,18 @@ def _step(fits: Fits, offset: Array, weight: Array, reach: Array, give: float) -
 
 
 @kernel
-def _solve(anchor: Array, differences: Array, basis: Array, rim: Array, normals: Array, offset: Array, weight: Array, noise: Array, spreads: Array, change: Array) -> None:
+def _solve(
+    anchor: Array,
+    differences: Array,
+    basis: Array,
+    rim: Array,
+    normals: Array,
+    offset: Array,
+    weight: Array,
+    noise: Array,
+    spreads: Array,
+    change: Array,
+) -> None:
     """``change`` holds each fit's deformation on entry, and its step on return."""
     points, ndim = rim.shape[1:]
     size, pose, terms = change.shape[1], 3 * ndim - 2, basis.shape[2]
@@ -121,11 +146,15 @@ def _solve(anchor: Array, differences: Array, basis: Array, rim: Array, normals:
                 jacobian[i, p] = normals[f, p, i]
                 growth += rim[f, p, i] * normals[f, p, i]
                 for r in range(terms):
-                    jacobian[size - (ndim - i) * terms + r, p] = basis[anchor[f], p, r] * normals[f, p, i]
+                    jacobian[size - (ndim - i) * terms + r, p] = (
+                        basis[anchor[f], p, r] * normals[f, p, i]
+                    )
             jacobian[ndim, p], residual[p] = growth, offset[f, p] / 2
             for k in range(2 * ndim - 3):  # the cross product of position and normal
                 i, j = ((k + 1) % 3, (k + 2) % 3) if ndim == 3 else (0, 1)
-                jacobian[ndim + 1 + k, p] = rim[f, p, i] * normals[f, p, j] - rim[f, p, j] * normals[f, p, i]
+                jacobian[ndim + 1 + k, p] = (
+                    rim[f, p, i] * normals[f, p, j] - rim[f, p, j] * normals[f, p, i]
+                )
             for k in range(differences.shape[2]):
                 jacobian[pose + k, p] = -differences[anchor[f], p, k]
         for _ in range(2):

@@ -75,7 +75,16 @@ class Poses:
             reach = np.ceil(self._span * sizes.max() * per_cell).astype(int) + (per_cell > 0)
             maps = _surroundings(evidence, cell - reach, cell + reach + 1)
             strides = np.array(maps.strides)
-            _scan(maps.ravel(), int(reach @ strides[1:]), strides, per_cell, turned, floats(sizes), scores, pins)
+            _scan(
+                maps.ravel(),
+                int(reach @ strides[1:]),
+                strides,
+                per_cell,
+                turned,
+                floats(sizes),
+                scores,
+                pins,
+            )
             scores = (scores - min(0.0, scores.max() - 0.3)) * (volumes * sizes**ndim) ** 0.5
             count = min(6 * keep, scores.size)
             best = np.argpartition(-scores.ravel(), count - 1)[:count]
@@ -86,15 +95,26 @@ class Poses:
             fits = self.templates.place(anchor, linear, seed - np.einsum("nij,nj->ni", linear, pin))
             return fits[spread(extent(fits), keep)]
 
-        return Fits.join(in_threads(around, seeds, cells, scales, cells=turned[:, :, 0, 0].size * self.pins.shape[1] * scales.shape[1] / 4))
+        return Fits.join(
+            in_threads(
+                around,
+                seeds,
+                cells,
+                scales,
+                cells=turned[:, :, 0, 0].size * self.pins.shape[1] * scales.shape[1] / 4,
+            )
+        )
 
 
 def _surroundings(evidence: Evidence, low: Array, high: Array) -> Array:
-    """In a box, as bytes: what an interior point earns, and a rim point. Nothing beyond the scene."""
+    """In a box, as bytes: what an interior point earns, and a rim point; 0 beyond the scene."""
     inside, core = as_volume(evidence.inside), as_volume(evidence.core)
     there, here = shared(tuple(map(slice, low, high)), tuple(slice(0, n) for n in inside.shape))
     maps = np.zeros((2, *(high - low)), np.int8)
-    maps[0][there], maps[1][there] = _FULL * (inside[here] + core[here] - 1), _FULL * (0.5 - 1.5 * core[here])
+    maps[0][there], maps[1][there] = (
+        _FULL * (inside[here] + core[here] - 1),
+        _FULL * (0.5 - 1.5 * core[here]),
+    )
     return maps
 
 
@@ -106,7 +126,16 @@ def extent(fits: Fits) -> Array:
 
 
 @kernel
-def _scan(maps: Array, seed: int, strides: Array, per_cell: Array, turned: Array, sizes: Array, scores: Array, pins: Array) -> None:
+def _scan(
+    maps: Array,
+    seed: int,
+    strides: Array,
+    per_cell: Array,
+    turned: Array,
+    sizes: Array,
+    scores: Array,
+    pins: Array,
+) -> None:
     """Most poses are dropped after four points, and most others after ``_GLANCE``."""
     count, best_glance = turned.shape[3], -_GLANCE * _FULL
     at = np.empty(count, np.int64)

@@ -22,7 +22,9 @@ def redistance(phi: Array, step: Array, band: float = 0.0) -> Array:
         return np.where(inside, -far, far).astype(np.float32)
     nonzero = np.ascontiguousarray(np.where(phi == 0, 1e-6, phi), np.float64)
     found = skfmm.distance(nonzero, dx=step, narrow=band, order=2)
-    distance = np.minimum(np.maximum(np.abs(np.ma.filled(found, far)), 1e-4), far).astype(np.float32)
+    distance = np.minimum(np.maximum(np.abs(np.ma.filled(found, far)), 1e-4), far).astype(
+        np.float32
+    )
     return np.where(inside, -distance, distance)
 
 
@@ -70,13 +72,20 @@ class Shape:
         else:
             level, grid = level_of(mask), Grid(np.zeros(mask.ndim), spacing, mask.shape)
         origin = grid.origin + (corners(item.box)[0] - margin * stride) * spacing
-        return cls(redistance(level, grid.step) if exact else level, Grid(origin, grid.step, grid.shape))
+        return cls(
+            redistance(level, grid.step) if exact else level, Grid(origin, grid.step, grid.shape)
+        )
 
     def at(self, positions: Array) -> Array:
         """The distance at any positions (..., ndim), continued beyond the grid."""
         cells = np.ascontiguousarray(self.grid.cells(positions), np.float32)
         found = sample(self.phi, cells)
-        _add_beyond(cells.reshape(-1, self.phi.ndim), np.array(self.phi.shape), floats(self.grid.step), found.reshape(-1))
+        _add_beyond(
+            cells.reshape(-1, self.phi.ndim),
+            np.array(self.phi.shape),
+            floats(self.grid.step),
+            found.reshape(-1),
+        )
         return found
 
     def from_rim(self, positions: Array) -> Array:

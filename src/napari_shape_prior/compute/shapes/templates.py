@@ -45,7 +45,6 @@ class Anatomy(NamedTuple):
     blendable: Array
 
 
-
 @dataclass(frozen=True, eq=False)
 class Templates:
     """Signed distance ``fields`` on a canonical grid, of which ``anchors`` can be placed.
@@ -107,7 +106,9 @@ class Templates:
         count, terms = len(anchor), self.ndim + _KNOTS[self.ndim]
         blending = np.zeros((count, self.neighbours.shape[1]), np.float32)
         bend = np.zeros((count, terms, self.ndim), np.float32)
-        return Fits(self, anchor, linear.astype(np.float32), shift.astype(np.float32), blending, bend)
+        return Fits(
+            self, anchor, linear.astype(np.float32), shift.astype(np.float32), blending, bend
+        )
 
 
 def _basis(points: Array, knots: Array) -> Array:
@@ -130,7 +131,14 @@ class Fits:
         return len(self.anchor)
 
     def __getitem__(self, rows: Any) -> "Fits":
-        return Fits(self.templates, self.anchor[rows], self.linear[rows], self.shift[rows], self.blend[rows], self.bend[rows])
+        return Fits(
+            self.templates,
+            self.anchor[rows],
+            self.linear[rows],
+            self.shift[rows],
+            self.blend[rows],
+            self.bend[rows],
+        )
 
     @staticmethod
     def join(parts: Sequence["Fits"]) -> "Fits":
@@ -200,7 +208,9 @@ class Fits:
         templates, first = self.templates, 3 - self.templates.ndim
         inverse = np.zeros((len(self), 3, 3), np.float32)
         inverse[:, first:, first:] = self.linear.transpose(0, 2, 1) / self.scale[:, None, None] ** 2
-        members = np.column_stack([templates.anchors[self.anchor], templates.neighbours[self.anchor]])
+        members = np.column_stack(
+            [templates.anchors[self.anchor], templates.neighbours[self.anchor]]
+        )
         weights = np.column_stack([1 - self.blend.sum(1), self.blend]) * self.scale[:, None]
         bend = np.zeros((len(self), self.bend.shape[1] + first, 3), np.float32)
         bend[:, first:, first:] = self.bend
@@ -259,22 +269,34 @@ def _distance(
     shift: Array,
     scale: Array,
 ) -> None:
-    goal, at, error = np.empty((3, _BATCH), np.float32), np.empty((3, _BATCH), np.float32), np.empty((3, _BATCH), np.float32)
+    goal, at, error = (
+        np.empty((3, _BATCH), np.float32),
+        np.empty((3, _BATCH), np.float32),
+        np.empty((3, _BATCH), np.float32),
+    )
     corner, values = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.float32)
     one, width = np.float32(1), np.float32(_KNOT_WIDTH**-2)
     for i in range(len(rows)):
         f = rows[i]
         for first in range(0, points.shape[1], _BATCH):
-            count, part, total = min(_BATCH, points.shape[1] - first), points[i, first:], out[i, first:]
+            count, part, total = (
+                min(_BATCH, points.shape[1] - first),
+                points[i, first:],
+                out[i, first:],
+            )
             for a in range(3):
                 for p in range(count):
-                    place = inverse[f, a, 0] * (part[p, 0] - shift[f, 0]) + inverse[f, a, 1] * (part[p, 1] - shift[f, 1])
+                    place = inverse[f, a, 0] * (part[p, 0] - shift[f, 0]) + inverse[f, a, 1] * (
+                        part[p, 1] - shift[f, 1]
+                    )
                     at[a, p] = goal[a, p] = place + inverse[f, a, 2] * (part[p, 2] - shift[f, 2])
             for _ in range(12):  # undo the bend by fixed-point iteration
                 for a in range(3):
                     u, v, w = bend[f, 0, a], bend[f, 1, a], bend[f, 2, a]
                     for p in range(count):
-                        error[a, p] = at[a, p] - goal[a, p] + at[0, p] * u + at[1, p] * v + at[2, p] * w
+                        error[a, p] = (
+                            at[a, p] - goal[a, p] + at[0, p] * u + at[1, p] * v + at[2, p] * w
+                        )
                 for r in range(knots.shape[1]):
                     u, v, w = knots[f, r, 0], knots[f, r, 1], knots[f, r, 2]
                     for p in range(count):
@@ -303,6 +325,14 @@ def _distance(
                 total[p] = values[p] * step * scale[f]
             locate(at, count, size, corner)
             for j in range(members.shape[1]):
-                blend(flat, members[f, j] * size[0] * size[1] * size[2], at, count, size, corner, values)
+                blend(
+                    flat,
+                    members[f, j] * size[0] * size[1] * size[2],
+                    at,
+                    count,
+                    size,
+                    corner,
+                    values,
+                )
                 for p in range(count):
                     total[p] += weights[f, j] * values[p]
