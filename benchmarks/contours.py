@@ -84,14 +84,13 @@ def snakes(folder):
         np.concatenate([o.vertices for o in read_outlines(starts)]),
     )
     image = (image if image.ndim == 2 else image[..., 0]) / image.max()
-    angles = np.linspace(0, 2 * np.pi, 60, endpoint=False)
+    angles = np.linspace(0, 2 * np.pi, 100, endpoint=False)
 
     def theirs():
         for low in np.maximum(points - 40, 0).astype(int):
             crop = ndimage.gaussian_filter(image[low[0] : low[0] + 80, low[1] : low[1] + 80], 1.5)
             segmentation.active_contour(
-                crop, 40 + 16 * np.c_[np.sin(angles), np.cos(angles)], 0.015, 1, gamma=0.01
-            )
+                crop, 40 + 16 * np.c_[np.sin(angles), np.cos(angles)])
 
     ours, peer = least_time(lambda: nsp.snake(image, points)), timed(theirs)[1]
     row(
@@ -122,6 +121,12 @@ def itk_with_a_prior(folder):
 
     side, modes, image_type = 256, 6, itk.Image[itk.F, 2]
 
+    def numbers(values):
+        out = itk.OptimizerParameters[itk.D](len(values))
+        for k, value in enumerate(values):
+            out.SetElement(k, float(value))
+        return out
+
     def centred(values, mask, order=1):
         """A square around a mask, at a scale that gives every head the same area."""
         scale = np.sqrt(mask.sum() / np.pi) / 70
@@ -149,7 +154,7 @@ def itk_with_a_prior(folder):
             [itk.image_from_array(a.reshape(side, side).copy()) for a in axes[:modes]]
         )
         shape.SetPrincipalComponentStandardDeviations(
-            list(map(float, values[:modes] / np.sqrt(len(fields))))
+            numbers(values[:modes] / np.sqrt(len(fields)))
         )
         shape.SetTransform(itk.TranslationTransform[itk.D, 2].New())
         shape.Initialize()
@@ -166,7 +171,7 @@ def itk_with_a_prior(folder):
         contour.SetShapeFunction(shape)
         contour.SetCostFunction(cost)
         contour.SetOptimizer(optimiser)
-        contour.SetInitialParameters([0.0] * (modes + 2))
+        contour.SetInitialParameters(numbers([0.0] * (modes + 2)))
         contour.SetPropagationScaling(0.1)
         contour.SetShapePriorScaling(0.05)
         contour.SetMaximumRMSError(0.005)

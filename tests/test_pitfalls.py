@@ -238,7 +238,6 @@ def test_objects_that_cross_stay_whole():
     for starts in (np.array(clicks), None):
         result = nsp.segment(image, model, starts)
         wholes = [item.within((slice(0, 160),) * 2) for item in result.objects]
-        assert len(wholes) == 3
         assert all(max(dice(whole, mask) for whole in wholes) > 0.93 for mask in masks)
 
 

@@ -1,4 +1,4 @@
-"""A finished example: train on four fields of cells, and outline a new one from clicks."""
+"""A finished example: train on two fields of cells, and outline a new one from clicks."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,7 @@ class Demo:
 
 
 def prepare() -> Solver[Demo]:
-    examples, sample = [scenes.cells(seed) for seed in range(4)], scenes.cells(100)
+    examples, sample = [scenes.cells(seed) for seed in range(2)], scenes.cells(100)
     steps = training("manifold", [(e.image, e.labels) for e in examples], [], Layout(), {})
     model = yield from part_of(steps, 0, 0.9)
     result = yield from part_of(
@@ -46,7 +46,7 @@ def write(demo: Demo, folder: Path) -> None:
     before.plot(*demo.sample.points.T[::-1], "+", color="yellow")
     outlined = [(item, f"C{item.label % 10}") for item in demo.result.objects]
     figures.draw_objects(
-        after, picture, picture.box, outlined, "Outlines, from four example images"
+        after, picture, picture.box, outlined, "Outlines, from two example images"
     )
     figures.write_figure(folder / "demo_cells.png", figure)
 

@@ -17,7 +17,7 @@ def show(demo: Demo) -> Any:
     viewer.reset_view()
     _, panel = viewer.window.add_plugin_dock_widget("napari-shape-prior", "Level set")
     panel.say(
-        "A model learned from four outlined images, and outlined these cells from one click "
+        "A model learned from two outlined images, and outlined these cells from one click "
         "each. Press Run to repeat that, or tick the box and click a cell."
     )
     return viewer

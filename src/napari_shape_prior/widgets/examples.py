@@ -59,6 +59,7 @@ class Examples(QTabWidget):
         )
         self._clear()
         self.setCurrentIndex(0 if len(viewer.layers) else 1)
+        self.labels.currentIndexChanged.connect(self._offer_layers)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
 
     @staticmethod
@@ -66,6 +67,10 @@ class Examples(QTabWidget):
         if any(map(is_example, viewer.layers)):
             return is_example(layer)
         return is_input(layer) and not layer.name.startswith("damaged")
+
+    def _offer_layers(self) -> None:
+        if self.labels.value is not None and not (self.images_folder.value or self.labels_folder.value):
+            self.setCurrentIndex(0)
 
     def _pair(self) -> tuple[Any, Any]:
         image = self.image.value if self._shapes_alone else self.image.required("Image layer")

@@ -18,7 +18,7 @@ from qtpy.QtWidgets import (
 from ..compute.results import Result
 from ..compute.solving import Solver
 from ..layers.reading import DERIVED
-from ..layers.writing import add_layer
+from ..layers.writing import LayerData, add_layer, renew
 from .controls import Form, side_by_side
 from .runner import Runner
 
@@ -131,8 +131,8 @@ class Panel(QWidget):
         elif kind == "preview":
             self._show_preview(value)
         else:
-            self._finish()
             self.guarded(_raise if kind == "error" else self._done, value)
+            self._finish()
             self.idle()
 
     def idle(self) -> None:
@@ -152,6 +152,18 @@ class Panel(QWidget):
             self._preview.editable = False
         elif self._preview in self.viewer.layers:
             self._preview.data = result.labels
+
+    def show_layer(self, new: LayerData) -> Any:
+        """Add a layer. Labels take over the preview's, which spares the window a long stall."""
+        layer = self._preview
+        if new[2] != "labels" or layer is None or layer not in self.viewer.layers:
+            return add_layer(self.viewer, new)
+        self._preview = None
+        layer.metadata.clear()
+        renew(layer, new)
+        layer.name, layer.visible, layer.editable = new[1]["name"], new[1]["visible"], True
+        self.viewer.layers.move(self.viewer.layers.index(layer), len(self.viewer.layers))
+        return layer
 
     def _finish(self) -> None:
         preview, self._preview = self._preview, None

@@ -11,7 +11,7 @@ from ..api.segmenting import segmenting
 from ..compute.methods import METHODS
 from ..compute.results import Result
 from ..layers.reading import placement_of
-from ..layers.writing import add_result
+from ..layers.writing import layers_of
 from .controls import Form, LayerChoice, Settings, of_kind, side_by_side
 from .examples import is_input
 from .models import ModelPanel
@@ -144,7 +144,7 @@ class SegmentingPanel(ModelPanel):
         surface = self.surface is not None and self.surface.isChecked() and len(result.shape) == 3
         self.result, self.shown = result, []
         if result.objects:
-            self.shown = add_result(self.viewer, result, self._name, surface=surface)
+            self.shown = list(map(self.show_layer, layers_of(result, self._name, surface)))
 
         count = len(np.unique([item.label for item in result.objects]))
         found = (

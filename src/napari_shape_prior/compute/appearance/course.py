@@ -22,7 +22,7 @@ _MOST_IMAGES = 80
 _MOST_CROWDS = 8
 _MOST_CELLS = 40_000_000
 _THICKEST = {2: 20, 3: 8}
-_STEPS = (250, 400)
+_STEPS = (150, 250, 400)
 """Of a lesson: for a few outlines, and for many, which repay longer study."""
 
 
@@ -48,7 +48,7 @@ class Course:
         self._oriented = oriented
         self._steps = int(
             np.interp(
-                sum(len(s.shape.rim) for row in specimens for s in row), (10_000, 30_000), _STEPS
+                sum(len(s.shape.rim) for row in specimens for s in row), (3000, 10_000, 30_000), _STEPS
             )
         )
         shown = [k for k, row in enumerate(specimens) if row]
@@ -93,9 +93,9 @@ class Course:
     def _lesson(self, family: int | None) -> Lesson:
         """The region lesson, or a family's boundary lesson."""
         scenes, specimens, spacings = zip(*self._taught)
-        rows = range(len(scenes))
+        rows, share = range(len(scenes)), min(self._steps / _STEPS[1], 1) ** 2
         if family is None:
-            count = _REGION_ROWS // len(rows)
+            count = int(_REGION_ROWS * share) // len(rows)
             return Lesson.join(
                 in_threads(
                     lambda k: region_lesson(
@@ -105,7 +105,7 @@ class Course:
                 )
             )
         own = [[s for s in row if s.family == family] for row in specimens]
-        each = min(_BOUNDARY_ROWS // len(self.rims) // max(sum(map(len, own)), 1) + 1, 20_000)
+        each = min(int(_BOUNDARY_ROWS * share) // len(self.rims) // max(sum(map(len, own)), 1) + 1, 20_000)
         return Lesson.join(
             in_threads(
                 lambda k: boundary_lesson(scenes[k], spacings[k], own[k], each, k),

@@ -66,8 +66,9 @@ def train(
     held_out = np.array([s.held_out for s in shown])
     seen = np.array([_profiles(s, points.mean, faces, grains) for s in shown])
 
-    spots = _spot_learners(shown, points.mean, grains) if given else []
-    yield from part_of(_study(spots, False, [256] * 3 + [512] * 3 + [1024] * 2), 0.45, 0.7)
+    steps = int(np.clip(len(shown) * len(part) / 2, 80, 220))
+    spots = _spot_learners(shown, points.mean, grains, _SPOT_ROWS * steps // 220) if given else []
+    yield from part_of(_study(spots, False, [256] * 3 + [512] * 3 + [1024] * 2, steps), 0.45, 0.7)
     names = tuple(s.name for s in specimens)
     model = AsmModel(
         learner.trial,
@@ -91,7 +92,7 @@ def train(
         trial = replace(model, points=known, profiles=Profiles.fit(seen[~held_out]), spots=networks)
         learned, freedom = _judged(trial, [s for s in shown if s.held_out][:_MOST_JUDGED])
         model = replace(model, learned=learned, freedom=freedom)
-    yield from part_of(_study(spots, True, [512] * 2 + [1024] * 2 + [2048] * 2), 0.75, 0.87)
+    yield from part_of(_study(spots, True, [512] * 2 + [1024] * 2 + [2048] * 2, steps), 0.75, 0.87)
     finder = yield from part_of(learner.complete(), 0.87, 1)
     return replace(model, finder=finder, spots=tuple(spot.network() for spot, _ in spots))
 
@@ -228,12 +229,11 @@ def _profiles(specimen: Specimen, mean: Array, faces: Array, grains: Array) -> A
 
 
 def _spot_learners(
-    shown: Sequence[Specimen], mean: Array, grains: Array
-) -> list[tuple[Learner, Array]]:
+    shown: Sequence[Specimen], mean: Array, grains: Array, rows: int) -> list[tuple[Learner, Array]]:
     """For each scale a learner, and which of its rows are held out."""
 
     def learner(grain: float) -> tuple[Learner, Array]:
-        random, each = np.random.default_rng(0), _SPOT_ROWS // len(shown)
+        random, each = np.random.default_rng(0), rows // len(shown)
         parts = [
             spot_lesson(
                 s.scene,
@@ -252,12 +252,10 @@ def _spot_learners(
     return in_threads(learner, grains)
 
 
-def _study(
-    spots: list[tuple[Learner, Array]], everything: bool, batches: list[int]
-) -> Solver[None]:
+def _study(spots: list[tuple[Learner, Array]], everything: bool, batches: list[int], steps: int) -> Solver[None]:
     for done, batch in enumerate(batches if spots else []):
         yield State("Learning the landmarks", done / len(batches))
-        in_threads(lambda s, b=batch: s[0].study(np.flatnonzero(~s[1] | everything), 220, b), spots)
+        in_threads(lambda s, b=batch: s[0].study(np.flatnonzero(~s[1] | everything), steps, b), spots)
 
 
 def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]:

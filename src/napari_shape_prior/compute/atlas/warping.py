@@ -40,13 +40,9 @@ def warp_all(
     target: Level,
     from_template: Affine,
     deformable: bool = True,
-    most: float = 1.0,
 ) -> Solver[list[Warped]]:
-    """Register each atlas to a target, starting from how both lie to the template.
-
-    ``most`` scales the number of cells that registration may use.
-    """
-    cells = cells_for(target.grid, int(most * _MOST_CELLS[target.values.ndim]), 8)
+    """Register each atlas to a target, starting from how both lie to the template."""
+    cells = cells_for(target.grid, _MOST_CELLS[target.values.ndim], 8)
     fixed = textures(target, cells)
     middle = max(len(cells) - 2, 0)
     matcher = Matcher(fixed[middle], "affine")
@@ -55,10 +51,10 @@ def warp_all(
         moving = _pyramid(atlas, tuple(cells))
         affine = matcher.refine(moving[middle], atlas.from_template.after(from_template.inverse), 6)
         transform: Transform = affine
-        if deformable:
-            transform, fit = register_dense(fixed, moving, affine)
-        else:
-            fit = matcher.fit(moving[middle], affine)
+        fit = matcher.fit(moving[middle], affine)
+        if deformable:  # a dense warp makes anything fit a little, so the affine's fit counts too
+            transform, closer = register_dense(fixed, moving, affine)
+            fit = (fit + closer) / 2
         return Warped(atlas.name, *_carried(atlas, transform, target.grid), fit)
 
     warped: list[Warped] = []

@@ -90,7 +90,7 @@ class Shape:
 
     def from_rim(self, positions: Array) -> Array:
         """The signed distance at positions (n, ndim), measured to points of the boundary."""
-        rim = self.rim[:: len(self.rim) // (100 * 4 ** (self.phi.ndim - 2)) + 1]
+        rim = self.rim[:: len(self.rim) // (500 * 4 ** (self.phi.ndim - 2)) + 1]
         squares = np.full(len(positions), 1e30, np.float32)
         _nearest(np.ascontiguousarray(as_triples(positions).T), as_triples(rim), squares)
         return np.copysign(np.sqrt(squares), sample(self.phi, self.grid.cells(positions)))
