@@ -89,8 +89,7 @@ def snakes(folder):
     def theirs():
         for low in np.maximum(points - 40, 0).astype(int):
             crop = ndimage.gaussian_filter(image[low[0] : low[0] + 80, low[1] : low[1] + 80], 1.5)
-            segmentation.active_contour(
-                crop, 40 + 16 * np.c_[np.sin(angles), np.cos(angles)])
+            segmentation.active_contour(crop, 40 + 16 * np.c_[np.sin(angles), np.cos(angles)])
 
     ours, peer = least_time(lambda: nsp.snake(image, points)), timed(theirs)[1]
     row(

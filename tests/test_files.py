@@ -148,6 +148,7 @@ def test_text_files_read_alike_however_they_were_saved(change, tmp_path):
     ("name", "text", "cause"),
     [
         ("a.csv", "index,axis-0,axis-1\n0,10,5,20\n", "line 2 has more cells"),
+        ("a.csv", "index,axis-0,axis-1\n0,1,2\nTotal,1,2\n", "line 3 has 'Total' where an index"),
         ("a.csv", "x,y\n1,2\n", "no columns axis-0"),
         ("a.pts", "version: 1\nn_points: 2\n{\n1 2\n}", "announces 2"),
         ("a.geojson", '{"type": "Feature"}', "no coordinates"),

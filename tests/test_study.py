@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import nibabel
 import numpy as np
 import psutil
 import pytest
@@ -65,10 +66,17 @@ def test_the_sample_files_are_those_that_the_samples_write(tmp_path):
     }
 
 
-def test_landmarks_go_from_tps_to_tps(fish_model, tmp_path):
+def test_landmarks_go_from_tps_to_tps(tmp_path):
     fish = SAMPLE_DATA / "fish"
+    scaled = (fish / "train/landmarks.tps").read_text().replace("ID=", "SCALE=0.02\nID=")
+    (tmp_path / "scaled.tps").write_text(scaled)
     assert "Saved" in command(
-        "train", "asm", fish / "train/images", fish / "train/landmarks.tps", "-o", tmp_path / "m"
+        "train", "asm", fish / "train/images", tmp_path / "scaled.tps", "-o", tmp_path / "m"
+    )
+    command("morphometrics", tmp_path / "m", "-o", tmp_path / "specimens.csv")
+    first = next(csv.DictReader((tmp_path / "specimens.csv").read_text().splitlines()))
+    assert float(first["centroid_size_tps_units"]) == pytest.approx(
+        0.02 * float(first["centroid_size_px"])
     )
     command(
         "segment",
@@ -83,9 +91,37 @@ def test_landmarks_go_from_tps_to_tps(fish_model, tmp_path):
     for ours, true in zip(
         read_tps(tmp_path / "out/landmarks.tps"), read_tps(fish / "new/landmarks.tps"), strict=True
     ):
-        assert ours.image == true.image
+        assert (ours.image, ours.scale) == (true.image, 0.02)
         assert np.linalg.norm(ours.points - true.points, axis=1).mean() < 2
     assert "procrustes_x9" in (tmp_path / "out/measurements.csv").read_text()
+
+
+def test_a_scan_gets_its_uncertainty_and_surfaces(tmp_path):
+    organs, model = SAMPLE_DATA / "organs", tmp_path / "m"
+    command(
+        "train",
+        "atlas",
+        organs / "train/images",
+        organs / "train/labels",
+        "-o",
+        model,
+        "--no-learn-correction",
+    )
+    command("segment", organs / "new/images", "--model", model, "-o", tmp_path, "--surface")
+    assert 0.3 < nibabel.load(tmp_path / "uncertainty/100.nii.gz").get_fdata().max() < 1
+    lines = (tmp_path / "outlines/100.obj").read_text().splitlines()
+    vertices = np.loadtxt([line[2:] for line in lines if line[0] == "v"])
+    voxels = np.argwhere(nibabel.load(tmp_path / "100.nii.gz").get_fdata())
+    assert np.abs(vertices.max(0) - 2 * voxels.max(0)).max() < 2
+
+
+def test_a_mask_is_projected(cell_model, model_file, cells, tmp_path):
+    tifffile.imwrite(
+        tmp_path / "a.tif",
+        np.uint8((cells.labels == 1) & ~disc(cells.image.shape, cells.points[0], 4)),
+    )
+    command("project", model_file, tmp_path / "a.tif", "-o", tmp_path / "b.tif")
+    assert mean_dice(tifffile.imread(tmp_path / "b.tif"), cells.labels == 1) > 0.93
 
 
 def test_a_second_run_redoes_only_what_changed_and_keeps_corrections(model_file, tmp_path):

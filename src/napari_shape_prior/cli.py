@@ -9,9 +9,10 @@ from typing import Any
 import click
 
 from .compute.methods import CONTOURS, METHODS, Method
-from .compute.options import Options, numbers_in
+from .compute.options import Options, ProjectionOptions, numbers_in
 
 _INPUT = click.Path(exists=True, path_type=Path)
+_FILE = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 Decorator = Callable[[Any], Any]
 
@@ -80,11 +81,11 @@ def _flags(kinds: Iterable[type[Options]]) -> Decorator:
 def _merged(first: Field[Any], second: Field[Any]) -> Field[Any]:
     """One option that two methods share, with the choices of both."""
     both, described = copy(first), dict(first.metadata)
-    if described["choices"] and described["choices"] != second.metadata["choices"]:
+    if described["choices"]:
         described["choices"] = tuple(
             dict.fromkeys(described["choices"] + second.metadata["choices"])
         )
-        described["help"] += " For snakes: " + second.metadata["help"].split("lighting. ")[-1]
+
     both.metadata = described  # type: ignore[assignment]
     return both
 
@@ -152,7 +153,7 @@ def _trainer(method: Method) -> None:
         "-o",
         "--output",
         required=True,
-        type=click.Path(dir_okay=False, path_type=Path),
+        type=_FILE,
         help="The model file, *.shapeprior.",
     )
     @_flags([method.training])
@@ -209,6 +210,9 @@ for _method in METHODS.values():
 @click.option(
     "--workers", type=click.IntRange(0), default=0, help="Processes to use.  [default: all cores]"
 )
+@click.option(
+    "--surface", is_flag=True, default=None, help="For volumes, also write surfaces as OBJ."
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 @_flags(kind for method in METHODS.values() for kind in method.ways.values())
 def segment(
@@ -257,3 +261,28 @@ def compare(images: Path, labels: Path, output: Path, **layout: Any) -> None:
     click.echo(comparison)
     write_comparison(output, comparison)
     click.echo(f"The worst cases are in {output / 'worst_cases.png'}.")
+
+
+@main.command()
+@click.argument("model", type=_INPUT)
+@click.argument("mask", type=_INPUT)
+@click.option("-o", "--output", required=True, type=_FILE, help="The repaired mask.")
+@_flag(fields(ProjectionOptions)[0])
+def project(model: Path, mask: Path, output: Path, **settings: Any) -> None:
+    """Repair a damaged mask with a manifold model."""
+    from .api.manifolds import ShapeManifold
+    from .api.measuring import save
+    from .files.models import load
+
+    save(ShapeManifold(load(model)).project(mask, **_given(settings)).result, output)
+
+
+@main.command()
+@click.argument("model", type=_INPUT)
+@click.option("-o", "--output", required=True, type=_FILE, help="The table, *.csv.")
+def morphometrics(model: Path, output: Path) -> None:
+    """Write the specimens' table, and the quality, of an active shape model."""
+    from .api.morphometrics import Morphometrics
+    from .files.models import load
+
+    click.echo(f"Saved {', '.join(map(str, Morphometrics(load(model)).save(output)))}.")

@@ -34,6 +34,7 @@ class Source:
 
     raster: Raster
     frames: list[Picture]
+    tps_scale: float | None = None
 
     @property
     def timed(self) -> bool:
@@ -76,6 +77,7 @@ def _with_file_geometry(found: Any) -> Any:
         name=found.name,
         placement=found.placement,
         in_viewer=found.in_viewer,
+        result=found.result,
     )
 
 

@@ -11,10 +11,12 @@ from ..compute import measure as measures
 from ..compute.methods import METHODS
 from ..compute.orientation import Turn
 from ..compute.results import Result
+from ..compute.shapes.distance import surface_of
 from ..compute.solving import serial_blas
 from ..files.folders import suffix_of
 from ..files.images import write_image
 from ..files.landmarks import Record, write_tps
+from ..files.meshes import write_obj
 from ..files.outlines import write_geojson, write_rois
 from ..files.raster import Raster
 from ..files.tables import rows_of, write_table
@@ -74,7 +76,8 @@ def measure(result: Result) -> dict[str, list[Any]]:
 def records_of(result: Result, image: str) -> list[Record]:
     """The landmarks of each object, as a TPS file has them."""
     picture = result.source.frames[0]
-    scale = {"SCALE": repr(picture.pixel)} if picture.pixel and picture.spacing.max() == 1 else {}
+    pixel = picture.pixel or result.source.tps_scale
+    scale = {"SCALE": repr(pixel)} if pixel and picture.spacing.max() == 1 else {}
     found = [item for item in result.objects if item.points is not None]
     stem = image.rsplit(".", 1)[0]
     return [
@@ -92,7 +95,8 @@ def save(result: Result, path: str | PathLike[str]) -> None:
     """Write a result in the format that the suffix names.
 
     An image format gets the labels, with the input's geometry; ``.csv`` the measurements; ``.zip``
-    ImageJ ROIs and ``.geojson`` QuPath annotations of the whole masks; ``.tps`` the landmarks.
+    ImageJ ROIs and ``.geojson`` QuPath annotations of the whole masks; ``.tps`` the landmarks;
+    ``.obj`` the surfaces of a volume's objects.
     """
     path, raster = Path(path), result.source.raster if result.source else Raster(None)
     suffix = suffix_of(path)
@@ -107,6 +111,10 @@ def save(result: Result, path: str | PathLike[str]) -> None:
         write_rois(path, result.objects)
     elif suffix == ".geojson":
         write_geojson(path, result.objects)
+    elif suffix == ".obj":
+        write_obj(
+            path, [(str(item.label), *surface_of(item)) for item in result.objects], raster.affine
+        )
     elif suffix == ".tps":
         if not (records := records_of(result, raster.path.name if raster.path else raster.name)):
             raise ValueError("This result has no landmarks. Only an active shape model gives them.")

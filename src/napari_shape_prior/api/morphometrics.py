@@ -88,9 +88,12 @@ class Morphometrics:
             self._row(a, float(size * (pixel or 1)), unit)
             for a, size in zip(body.aligned, body.sizes)
         ]
-        return {"specimen": list(body.names)} | {
+        columns = {"specimen": list(body.names)} | {
             name: [row[name] for row in rows] for name in rows[0]
         }
+        if pixel is None and not np.isnan(body.scales).all():
+            columns["centroid_size_tps_units"] = (body.sizes * body.scales).tolist()
+        return columns
 
     def quality(self) -> dict[str, list[float]]:
         """Variance, compactness, generalisation and specificity, for each number of modes."""

@@ -124,7 +124,11 @@ def segmenting(
     )
     pinned = turn.points(_pins(source, pins)) * frames[0].spacing
 
-    named = replace(source, raster=replace(source.raster, names=model.names if model else {}))
+    named = replace(
+        source,
+        raster=replace(source.raster, names=model.names if model else {}),
+        tps_scale=model.tps_scale if model else None,
+    )
 
     def one(picture: Picture, begun: list[Start] | None) -> Solver[Result]:
         method, body = (METHODS[model.method], model.body) if model else (None, None)

@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..compute.examples import Example, as_instances, names_structures
 from ..compute.methods import method_named
 from ..compute.options import TrainingOptions
@@ -103,6 +105,7 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     channels = first.channels * examples[0].has_image
     names = gathered.names if structures else {}
     spacing = tuple(first.spacing.tolist())
+    scale = examples[0].scale if all(e.scale == examples[0].scale for e in examples) else None
     return Model(
         method,
         body,
@@ -114,6 +117,7 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
         structures,
         summary,
         names,
+        scale,
     )
 
 
@@ -222,10 +226,13 @@ def _examples(
         fewer = isinstance(marks, Raster) and len(marks.data.shape) < len(raster.data.shape)
         source = source_of(raster, layout, len(raster.data.shape) - 1 if fewer else None)
     objects = _objects(source, marks, names)
+    scale = marks.scale if isinstance(marks, Record) and marks.scale else np.nan
     for frame, picture in enumerate(source.frames):
         own = tuple(item for item in objects if (item.frame or 0) == frame)
         if own or not source.timed:  # frames that nobody outlined say nothing
-            yield Example(name + f" frame {frame}" * source.timed, picture, own, raster is not None)
+            yield Example(
+                name + f" frame {frame}" * source.timed, picture, own, raster is not None, scale
+            )
 
 
 def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:

@@ -84,12 +84,12 @@ def _perform(job: Job, threads: int | None) -> Outcome:
     from ..files.safety import replacing
     from .results import exported, labels_of
 
+    settings = dict(job.settings)
+    surface = settings.pop("surface", False)
     try:
         model = _loaded(job.model, job.version) if job.model else None
         own = {
-            k: v
-            for k, v in job.settings.items()
-            if k not in ("method", "spacing", "axes", "channels")
+            k: v for k, v in settings.items() if k not in ("method", "spacing", "axes", "channels")
         }
         options_for(model, job.settings.get("method"), own)
     except (ValueError, TypeError) as error:
@@ -99,12 +99,12 @@ def _perform(job: Job, threads: int | None) -> Outcome:
             layout = before.layout
             labels = labels_of(job.folder, before)
             rows = exported(
-                job.folder, job.image, review(job.image, labels, model, **layout), model
+                job.folder, job.image, review(job.image, labels, model, **layout), model, surface
             )
             replace(before, measured=present, rows=rows, problems=[]).write(job.record)
             return Outcome(job.image.name, "corrected")
-        result = segment(job.image, model, job.starts, pins=job.pins, **job.settings)
-        rows = exported(job.folder, job.image, result, model)
+        result = segment(job.image, model, job.starts, pins=job.pins, **settings)
+        rows = exported(job.folder, job.image, result, model, surface)
     given = model and model.method == "asm" and not model.body.has_outline
     landmarks = tps_text(records_of(result, job.image.name)) if given else ""
     # The record goes first, and knows both files: an interrupt then never looks like a correction.

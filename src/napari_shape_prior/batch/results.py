@@ -11,8 +11,8 @@ from ..api.marks import grid_for, objects_on
 from ..api.measuring import measure, save
 from ..api.morphometrics import Morphometrics
 from ..compute.results import Object, Result, united
-from ..files.folders import stem_of
-from ..files.images import read_image
+from ..files.folders import result_suffix, stem_of
+from ..files.images import read_image, write_image
 from ..files.models import Model
 from ..files.outlines import read_outlines
 from ..files.raster import Raster
@@ -26,11 +26,17 @@ def _rois(folder: Path, image: Path) -> Path:
 
 
 def exported(
-    folder: Path, image: Path, result: Result, model: Model | None
+    folder: Path, image: Path, result: Result, model: Model | None, surface: bool
 ) -> list[dict[str, Any]]:
-    """Write the whole masks as outlines, and return the measurements."""
+    """Write the whole masks as outlines, and any maps, and return the measurements."""
     save(result, _rois(folder, image))
     save(result, folder / "outlines" / f"{stem_of(image)}.geojson")
+    if len(result.shape) == 3 and surface:
+        save(result, folder / "outlines" / f"{stem_of(image)}.obj")
+    for name, values in result.maps.items():
+        write_image(
+            folder / name / (stem_of(image) + result_suffix(image)), values, result.source.raster
+        )
     rows, picture = rows_of(measure(result)), result.source.frames[0]
     if model and model.method == "asm" and not model.body.has_outline:
         for row, item in zip(rows, result.objects):
@@ -69,7 +75,7 @@ def keep(
     image, output = Path(record.image), folder / record.result
     if not np.array_equal(read_image(output, as_labels=True).data, result.labels):
         save(result, output)
-    rows = exported(folder, image, result, model)
+    rows = exported(folder, image, result, model, "surface" in record.inputs["settings"])
     record = replace(record, measured=digest(output), rows=rows, accepted=sorted(accepted))
     record.write(record_path(folder, stem_of(image)))
     return record

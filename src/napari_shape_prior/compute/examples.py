@@ -15,12 +15,16 @@ from .runtime import Array
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """The objects outlined in one image. Without ``has_image``, ``picture`` is only their grid."""
+    """The objects outlined in one image. Without ``has_image``, ``picture`` is only their grid.
+
+    ``scale`` is the pixel size that a landmark file states. It serves only to report sizes.
+    """
 
     name: str
     picture: Picture
     objects: tuple[Object, ...]
     has_image: bool = True
+    scale: float = np.nan
 
 
 def pieces(item: Object) -> list[Object]:

@@ -4,25 +4,27 @@ import heapq
 from collections.abc import Sequence
 
 import numpy as np
-from skimage.measure import marching_cubes, mesh_surface_area
+from skimage.measure import mesh_surface_area
 
 from .grid import corners
 from .picture import Picture
 from .results import Object
 from .runtime import Array, kernel
 from .sampling import as_triples, as_volume
-from .shapes.distance import Shape, level_of
+from .shapes.distance import Shape, level_of, surface_of
 from .shapes.polygons import arc_lengths, rings_of
 
 
 def measure(picture: Picture, item: Object) -> dict[str, float]:
     """Size, boundary, midline, position and mean intensities, named with their units."""
     unit, pixel, ndim = picture.length_unit, picture.pixel or 1.0, picture.ndim
-    spacing, level = picture.spacing * pixel, level_of(np.pad(item.mask, 2))
+    spacing = picture.spacing * pixel
     if ndim == 2:
+        level = level_of(np.pad(item.mask, 2))
         boundary = sum(arc_lengths(np.r_[ring, ring[:1]] * spacing)[-1] for ring in rings_of(level))
     else:
-        boundary = mesh_surface_area(*marching_cubes(level, 0, spacing=tuple(spacing))[:2])
+        vertices, faces = surface_of(item)
+        boundary = mesh_surface_area(vertices * spacing, faces)
     line = item.curve * picture.spacing if item.curve is not None and not item.closed else None
     length = arc_lengths(midline(Shape.of(item, picture.spacing)) if line is None else line)[-1]
     centre = (np.argwhere(item.mask).mean(0) + corners(item.box)[0]) * spacing

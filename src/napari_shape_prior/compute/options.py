@@ -101,13 +101,15 @@ class ProjectionOptions(Options):
     )
 
 
-def _force(*choices: str, explanation: str) -> Any:
+def _force(*choices: str) -> Any:
     return option(
         "auto",
         "Follow",
         "What moves the outline when there is no model. Auto takes the local region term, or "
         "edges if the object is no brighter or darker than its surroundings. Region is Chan and "
-        f"Vese's term, and local-region allows for uneven lighting. {explanation}",
+        "Vese's term, and local-region allows for uneven lighting. Edges is the geodesic contour. "
+        "For level sets, front spreads until it meets edges. For snakes, edge-distance and gvf "
+        "(gradient vector flow) reach farther than edges, and ridges are lines.",
         choices=("auto", "region", "local-region", "edges", *choices),
         basic=True,
     )
@@ -115,7 +117,7 @@ def _force(*choices: str, explanation: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class ContourOptions(ProjectionOptions):
-    force: str = _force(explanation="")
+    force: str = _force()
     smoothing: float = option(
         1.0, "Smoothing", "Higher values give rounder outlines.", within=(0, 20), basic=True
     )
@@ -143,9 +145,7 @@ class ContourOptions(ProjectionOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class LevelSetOptions(ContourOptions):
-    force: str = _force(
-        "front", explanation="Edges is the geodesic contour; front spreads until it meets edges."
-    )
+    force: str = _force("front")
     topology: str = option(
         "free",
         "Topology",
@@ -158,13 +158,7 @@ class LevelSetOptions(ContourOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SnakeOptions(ContourOptions):
-    force: str = _force(
-        "edge-distance",
-        "gvf",
-        "ridges",
-        explanation="Edges is the gradient; edge-distance and gvf (gradient vector flow) reach "
-        "farther; ridges are lines, which open curves follow by default.",
-    )
+    force: str = _force("edge-distance", "gvf", "ridges")
     elasticity: float | Sequence[float] = option(
         1.0, "Elasticity", "How strongly the curve resists stretching.", within=(0, 1000)
     )

@@ -49,11 +49,11 @@ def _flipped(points: Array, shape: tuple[int, ...]) -> Array:
     return out
 
 
-def number_in(text: str, line: int) -> float:
-    """A coordinate, with a decimal point or comma."""
+def number_in(text: str, line: int, what: str = "a coordinate") -> float:
+    """A number, with a decimal point or comma."""
     text = text.strip().replace("−", "-")
     if not _NUMBER.fullmatch(text) or not abs(value := float(text.replace(",", "."))) < FARTHEST:
-        raise ValueError(f"line {line} has {text[:40]!r} where a coordinate belongs.")
+        raise ValueError(f"line {line} has {text[:40]!r} where {what} belongs.")
     return value
 
 
@@ -78,7 +78,7 @@ def read_tps(path: Path) -> list[Record]:
             found = _KEY.match(text)
             key, value = (found[1].upper(), found[2]) if found else ("", "")
             if key in ("LM", "LM3"):
-                count, size = int(number_in(value, line)), 2 + (key == "LM3")
+                count, size = int(number_in(value, line, "a count")), 2 + (key == "LM3")
                 rows = [_point(t, n, size) for _, (n, t) in zip(range(count), lines)]
                 if len(rows) != count:
                     raise ValueError(
@@ -91,7 +91,9 @@ def read_tps(path: Path) -> list[Record]:
             elif key in ("CURVES", "OUTLINES", "POINTS"):
                 in_curve = True
             elif key and records:
-                records[-1].notes[key] = repr(number_in(value, line)) if key == "SCALE" else value
+                records[-1].notes[key] = (
+                    repr(number_in(value, line, "a scale")) if key == "SCALE" else value
+                )
             elif records and not in_curve and _NUMBER.match(text.strip()):
                 raise ValueError(f"line {line} holds a landmark beyond those that LM= announces.")
         if not records:

@@ -30,6 +30,7 @@ class Model:
     ``spacing`` their spacing as multiples of it. ``direction`` holds the anatomical direction of
     their axes, if they had one. ``channels`` is 0 for a model trained on shapes alone.
     ``structures`` says whether label values name recurring structures, which ``names`` names.
+    ``tps_scale`` is the SCALE of a TPS file, if all its specimens had the same.
     """
 
     method: str
@@ -42,6 +43,7 @@ class Model:
     structures: bool
     summary: str
     names: dict[int, str] = field(default_factory=dict)
+    tps_scale: float | None = None
 
     @property
     def ndim(self) -> int:

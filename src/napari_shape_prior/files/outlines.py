@@ -74,8 +74,12 @@ def _napari_csv(text: str) -> Iterator[Outline]:
                 raise ValueError(
                     f"line {line} has more cells than the header. Use points for decimals."
                 )
+            if index := row.get("index", "").strip():
+                number_in(index, line, "an index")
+            if table.dialect.delimiter == "," and any("," in row.get(axis, "") for axis in axes):
+                raise ValueError(f"line {line} has a comma in a number. Use points for decimals.")
             vertex = [number_in(row.get(axis, ""), line) for axis in axes]
-            rows.append((row.get("index", "").strip(), _plain(row.get("shape-type", "")), vertex))
+            rows.append((index, _plain(row.get("shape-type", "")), vertex))
     if "shape-type" not in header:
         yield from (Outline("point", np.array([vertex])) for _, _, vertex in rows)
         return

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
-from skimage.measure import marching_cubes
 
 from ..compute.grid import corners
 from ..compute.results import Object, Result
 from ..compute.runtime import Array
-from ..compute.shapes.distance import level_of
+from ..compute.shapes.distance import surface_of
 from ..files.models import Model
 from ..files.raster import Raster
 from .reading import DERIVED, MODEL, RESULT, SOURCE
@@ -99,13 +98,11 @@ def points_layer(result: Result, name: str) -> LayerData:
 
 def surface_layer(result: Result, name: str) -> LayerData:
     """One mesh of all objects in a volume, coloured by label."""
-    if len(result.shape) != 3 or not result.objects:
-        raise ValueError("A surface needs objects in a 3D image.")
     vertices, faces, values = [], [], []
     count = 0
     for item in result.objects:
-        points, triangles, _, _ = marching_cubes(level_of(np.pad(item.mask, 2)), 0)
-        vertices.append(in_frame(item, points - 2 + corners(item.box)[0]))
+        points, triangles = surface_of(item)
+        vertices.append(in_frame(item, points))
         faces.append(triangles + count)
         values.append(np.full(len(points), float(item.label)))
         count += len(points)

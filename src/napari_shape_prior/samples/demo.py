@@ -45,9 +45,7 @@ def write(demo: Demo, folder: Path) -> None:
     figures.draw_objects(before, picture, picture.box, [], "One click in each cell")
     before.plot(*demo.sample.points.T[::-1], "+", color="yellow")
     outlined = [(item, f"C{item.label % 10}") for item in demo.result.objects]
-    figures.draw_objects(
-        after, picture, picture.box, outlined, "Outlines, from two example images"
-    )
+    figures.draw_objects(after, picture, picture.box, outlined, "Outlines, from two example images")
     figures.write_figure(folder / "demo_cells.png", figure)
 
     manifold = ShapeManifold.fit(shapes.crosses())

@@ -69,7 +69,9 @@ class Examples(QTabWidget):
         return is_input(layer) and not layer.name.startswith("damaged")
 
     def _offer_layers(self) -> None:
-        if self.labels.value is not None and not (self.images_folder.value or self.labels_folder.value):
+        if self.labels.value is not None and not (
+            self.images_folder.value or self.labels_folder.value
+        ):
             self.setCurrentIndex(0)
 
     def _pair(self) -> tuple[Any, Any]:

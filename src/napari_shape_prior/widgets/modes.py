@@ -90,7 +90,9 @@ class Modes:
             name: values for name, values in model.table().items() if "procrustes" not in name
         }
         self.table.show_columns(self._columns)
-        names = [name for name in self._columns if "mode" in name] + list(self._columns)[1:2]
+        names = [name for name in self._columns if "mode" in name] + [
+            name for name in self._columns if "size" in name
+        ]
         for choice, first in ((self.across, 0), (self.up, 1)):
             choice.offer([(name, name) for name in names])
             choice.value = names[first]

@@ -46,11 +46,9 @@ class Course:
         excess = min(depths) / self.step / _THICKEST[ndim]
         self._first = int(np.ceil(np.log2(excess))) + 1 if excess > 1 else 0
         self._oriented = oriented
-        self._steps = int(
-            np.interp(
-                sum(len(s.shape.rim) for row in specimens for s in row), (3000, 10_000, 30_000), _STEPS
-            )
-        )
+        outlined = sum(len(s.shape.rim) for row in specimens for s in row)
+        steps = float(np.interp(outlined, (3000, 10_000, 30_000), _STEPS))
+        self._steps = int(steps / examples[0].picture.channels ** 0.4)  # each channel slows a step
         shown = [k for k, row in enumerate(specimens) if row]
         most = min(_MOST_IMAGES, len(examples))
         order = np.random.default_rng(0).permutation(len(examples)).tolist()
@@ -105,7 +103,9 @@ class Course:
                 )
             )
         own = [[s for s in row if s.family == family] for row in specimens]
-        each = min(int(_BOUNDARY_ROWS * share) // len(self.rims) // max(sum(map(len, own)), 1) + 1, 20_000)
+        each = min(
+            int(_BOUNDARY_ROWS * share) // len(self.rims) // max(sum(map(len, own)), 1) + 1, 20_000
+        )
         return Lesson.join(
             in_threads(
                 lambda k: boundary_lesson(scenes[k], spacings[k], own[k], each, k),

@@ -36,8 +36,8 @@ class AsmModel:
     learned, freedom
         What did best on held-out specimens: learned appearance or profiles, and how far the
         last step may leave the model's span.
-    names, aligned, sizes
-        The specimens: their Procrustes coordinates and centroid sizes.
+    names, aligned, sizes, scales
+        The specimens: their Procrustes coordinates, centroid sizes, and any TPS scales.
     """
 
     finder: ManifoldModel
@@ -53,6 +53,7 @@ class AsmModel:
     names: tuple[str, ...]
     aligned: Array
     sizes: Array
+    scales: Array
 
     @property
     def has_outline(self) -> bool:

@@ -41,6 +41,7 @@ class Specimen:
     shapes: list[Shape]
     scene: Scene | None
     held_out: bool
+    scale: float
 
 
 def train(
@@ -84,6 +85,7 @@ def train(
         names,
         aligned,
         sizes,
+        np.array([s.scale for s in specimens]),
     )
     if 0 < held_out.sum() < len(held_out) - 1:
         yield State("Comparing kinds of appearance", 0.7)
@@ -183,6 +185,7 @@ def _specimens(
             [row[2] for row in rows],
             scenes.get(examples[k]),
             rows[0][3],
+            examples[k].scale,
         )
         for (k, j), rows in found.items()
     ]
@@ -229,7 +232,8 @@ def _profiles(specimen: Specimen, mean: Array, faces: Array, grains: Array) -> A
 
 
 def _spot_learners(
-    shown: Sequence[Specimen], mean: Array, grains: Array, rows: int) -> list[tuple[Learner, Array]]:
+    shown: Sequence[Specimen], mean: Array, grains: Array, rows: int
+) -> list[tuple[Learner, Array]]:
     """For each scale a learner, and which of its rows are held out."""
 
     def learner(grain: float) -> tuple[Learner, Array]:
@@ -252,10 +256,14 @@ def _spot_learners(
     return in_threads(learner, grains)
 
 
-def _study(spots: list[tuple[Learner, Array]], everything: bool, batches: list[int], steps: int) -> Solver[None]:
+def _study(
+    spots: list[tuple[Learner, Array]], everything: bool, batches: list[int], steps: int
+) -> Solver[None]:
     for done, batch in enumerate(batches if spots else []):
         yield State("Learning the landmarks", done / len(batches))
-        in_threads(lambda s, b=batch: s[0].study(np.flatnonzero(~s[1] | everything), steps, b), spots)
+        in_threads(
+            lambda s, b=batch: s[0].study(np.flatnonzero(~s[1] | everything), steps, b), spots
+        )
 
 
 def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]:

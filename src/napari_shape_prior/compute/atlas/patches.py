@@ -4,6 +4,7 @@ All arrays here are one block of a volume; a 2D image is a volume with one plane
 """
 
 import numpy as np
+from scipy.ndimage import uniform_filter
 from scipy.special import softmax
 
 from ..filters import blur
@@ -23,33 +24,14 @@ class Block:
         self, target: Array, images: Array, cells: Array, patch: Array, search: Array
     ) -> None:
         self.shape, self.cells = target.shape, cells
-        self._target, self._images = target.ravel(), images.reshape(len(images), -1)
+        self._target = _with_moments(target, patch)
+        self._images = [_with_moments(image, patch) for image in images]
         self.window, self._sigma = _offsets(patch, target.shape), 0.6 * patch
-        moves = _offsets(search, target.shape)
-        self._moments = [self._mean_and_spread(image, patch) for image in (target, *images)]
         self.shift = np.zeros((len(images), len(cells)), np.int64)
         self.likeness = np.empty((len(images), len(cells)), np.float32)
-        strides = np.array(target.strides) // target.itemsize
-        for k, image in enumerate(self._images):
-            moments = (*self._moments[0], *self._moments[k + 1])
-            _match(
-                self._target,
-                image,
-                *moments,
-                cells,
-                moves,
-                patch,
-                strides,
-                self.shift[k],
-                self.likeness[k],
-            )
-
-    def _mean_and_spread(self, image: Array, patch: Array) -> tuple[Array, Array]:
-        from scipy.ndimage import uniform_filter
-
-        mean = uniform_filter(image, 2 * patch + 1)
-        variance = uniform_filter(image * image, 2 * patch + 1) - mean * mean
-        return mean.ravel(), (1 / np.sqrt(np.maximum(variance, 0) + np.float32(1e-4))).ravel()
+        moves, strides = _offsets(search, target.shape), np.array(target.strides) // target.itemsize
+        for image, shift, likeness in zip(self._images, self.shift, self.likeness):
+            _match(self._target, image, cells, moves, patch, strides, shift, likeness)
 
     def local_weights(self) -> Array:
         """Inversely as the cube of each patch's squared difference from the target's."""
@@ -60,7 +42,10 @@ class Block:
         """Which atlas each patch is from: Gaussian likelihood and Potts prior, by mean field."""
         differences = 1 - np.minimum(self.likeness, 1)
         evidence = -differences / (0.5 * differences.min(0) + np.float32(0.01))
-        belief, spread = softmax(evidence, 0), np.zeros(self._images.shape, np.float32)
+        belief, spread = (
+            softmax(evidence, 0),
+            np.zeros((len(evidence), self._target.shape[1]), np.float32),
+        )
         for _ in range(3):
             spread[:, self.cells] = belief
             around = blur(spread.reshape(-1, *self.shape), np.minimum(self._sigma, 1))
@@ -80,17 +65,7 @@ class Block:
             cells = self.cells[rows]
             errors = np.empty((len(cells), count, len(self.window)), np.float32)
             for k, image in enumerate(self._images):
-                moments = (*self._moments[0], *self._moments[k + 1])
-                _errors(
-                    self._target,
-                    image,
-                    *moments,
-                    cells,
-                    self.shift[k, rows],
-                    self.window,
-                    k,
-                    errors,
-                )
+                _errors(self._target, image, cells, self.shift[k, rows], self.window, k, errors)
             system = (errors @ errors.transpose(0, 2, 1) / len(self.window)) ** 2
             system += np.float32(0.02) * np.eye(count, dtype=np.float32)
             found = np.linalg.solve(system, np.ones((len(cells), count, 1), np.float32))[..., 0]
@@ -100,12 +75,19 @@ class Block:
 
     def tally(self, votes: Array, weights: Array, count: int) -> Array:
         """Each matched patch votes for all of its cells. Returns shares as (cells, count)."""
-        slot = np.full(self._target.size, len(self.cells), np.int32)
+        slot = np.full(self._target.shape[1], len(self.cells), np.int32)
         slot[self.cells] = np.arange(len(self.cells))
         totals = np.zeros((len(self.cells) + 1, count), np.float32)
         for vote, weight, shift in zip(votes, floats(weights), self.shift):
             _tally(vote.ravel(), weight, self.cells, shift, self.window, slot, totals)
         return totals[:-1] / totals[:-1].sum(1, keepdims=True)
+
+
+def _with_moments(image: Array, patch: Array) -> Array:
+    """Three flat rows: the values, each patch's mean, and one over its standard deviation."""
+    mean = uniform_filter(image, 2 * patch + 1)
+    variance = uniform_filter(image * image, 2 * patch + 1) - mean * mean
+    return floats([image, mean, 1 / np.sqrt(np.maximum(variance, 0) + 1e-4)]).reshape(3, -1)
 
 
 def _offsets(radius: Array, shape: tuple[int, ...]) -> Array:
@@ -119,10 +101,6 @@ def _offsets(radius: Array, shape: tuple[int, ...]) -> Array:
 def _match(
     target: Array,
     image: Array,
-    target_mean: Array,
-    target_gain: Array,
-    mean: Array,
-    gain: Array,
     cells: Array,
     moves: Array,
     patch: Array,
@@ -137,7 +115,7 @@ def _match(
     per_cell = np.float32(1 / ((2 * patch[0] + 1) * (2 * patch[1] + 1) * (2 * patch[2] + 1)))
     likeness[:] = -2
     for move in moves:
-        ours, theirs, length = target[first:], image[first + move :], size
+        ours, theirs, length = target[0, first:], image[0, first + move :], size
         for i in range(size):
             sums[i] = ours[i] * theirs[i]
         for axis in range(3):  # sum over the patch, which is then indexed by its first corner
@@ -152,9 +130,9 @@ def _match(
         for c in range(len(cells)):
             here, there = np.uint64(cells[c]), np.uint64(cells[c] + move)
             covariance = (
-                sums[np.uint64(cells[c] - cells[0])] * per_cell - target_mean[here] * mean[there]
+                sums[np.uint64(cells[c] - cells[0])] * per_cell - target[1, here] * image[1, there]
             )
-            value = covariance * target_gain[here] * gain[there]
+            value = covariance * target[2, here] * image[2, there]
             if value > likeness[c] + 1e-3:
                 likeness[c], shift[c] = value, move
 
@@ -163,10 +141,6 @@ def _match(
 def _errors(
     target: Array,
     image: Array,
-    target_mean: Array,
-    target_gain: Array,
-    mean: Array,
-    gain: Array,
     cells: Array,
     shift: Array,
     window: Array,
@@ -175,10 +149,13 @@ def _errors(
 ) -> None:
     for c in range(len(cells)):
         here, there = cells[c], cells[c] + shift[c]
-        a, b = target_gain[here], gain[there]
-        level = target_mean[here] * a - mean[there] * b
+        a, b = target[2, here], image[2, there]
+        level = target[1, here] * a - image[1, there] * b
         for k in range(len(window)):
-            ours, theirs = target[np.uint64(here + window[k])], image[np.uint64(there + window[k])]
+            ours, theirs = (
+                target[0, np.uint64(here + window[k])],
+                image[0, np.uint64(there + window[k])],
+            )
             out[c, atlas, k] = abs(ours * a - theirs * b - level)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import fft, ndimage
+from scipy.sparse.linalg import LinearOperator, cg
 from skimage.feature import canny
 
 from ..filters import blur
@@ -73,7 +74,6 @@ def gradient_vector_flow(edges: Array, step: Array, smoothness: float = 0.2) -> 
     It minimises ``smoothness |grad v|^2 + |grad f|^2 |v - grad f|^2``, by conjugate gradients
     that are preconditioned with the cosine transform.
     """
-    from scipy.sparse.linalg import LinearOperator, cg
 
     target = gradient(edges, step / step.min()).astype(float)
     weight = (target**2).sum(0)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import skfmm
+from skimage.measure import marching_cubes
 
 from ..filters import blur
 from ..grid import Grid, corners
@@ -32,6 +33,14 @@ def level_of(mask: Array) -> Array:
     """A function that is negative exactly on a mask, whose zero level has no pixel stairs."""
     smooth = 0.5 - blur(mask, np.full(mask.ndim, 0.8))
     return np.where(mask, np.minimum(smooth, -0.05), np.maximum(smooth, 0.05))
+
+
+def surface_of(item: Object) -> tuple[Array, Array]:
+    """The vertices, in voxels, and the triangles of an object's surface."""
+    if item.mask.ndim != 3:
+        raise ValueError("A surface needs objects in a 3D image.")
+    vertices, faces, _, _ = marching_cubes(level_of(np.pad(item.mask, 2)), 0)
+    return vertices - 2 + corners(item.box)[0], faces
 
 
 def crossings(phi: Array) -> Array:
