@@ -1,12 +1,13 @@
 """How work runs: compiled kernels and threads."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
+import loky
 import numba
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +58,12 @@ def threads_limited(count: int | None) -> Iterator[None]:
         _threads.reset(token)
 
 
+@cache
+def cores() -> int:
+    """Those that this process may use, which in a container are fewer than the machine has."""
+    return int(loky.cpu_count())
+
+
 def in_threads(
     function: Callable[..., T], *columns: Iterable[Any], cells: float = np.inf
 ) -> list[T]:
@@ -65,7 +72,7 @@ def in_threads(
     Calls on few ``cells`` each are not shared out: they would only fight over the interpreter.
     """
     rows = list(zip(*columns))
-    count = min(len(rows), _threads.get() or os.cpu_count() or 1)
+    count = min(len(rows), _threads.get() or cores())
     if count < 2 or cells < 20_000:
         return [function(*row) for row in rows]
     with ThreadPoolExecutor(count, initializer=_threads.set, initargs=(1,)) as pool:
