@@ -164,6 +164,13 @@ def test_each_click_outlines_one_object(viewer, dock, press, cell_model, cells, 
     assert len(viewer.layers[-1].features) == 4
 
 
+def test_a_models_layer_disturbs_neither_units_nor_the_view(viewer, dock, cell_model):
+    dock("Level set").add_model(cell_model)
+    viewer.add_image(np.zeros((21, 30, 30)), units=("mm",) * 3)
+    assert viewer.layers.extent.units is not None
+    assert viewer.dims.current_step[0] == 10
+
+
 def test_a_volume_gets_a_surface(viewer, dock, press):
     viewer.open_sample(PLUGIN, "lobed")
     panel = dock("Level set")

@@ -17,6 +17,8 @@ from .images import Layout
 from .training import gather, paired
 
 _FOLDS = 3
+_MANY = 18
+"""With so many images, two of the folds tell enough."""
 _MOST_JUDGED = 8
 """Images of a fold."""
 
@@ -108,6 +110,8 @@ def _compared(examples: list[Example]) -> Solver[Comparison]:
     methods: list[str | None] = [m for m in METHODS if structures or m != "atlas"]
     methods = ["asm"] if landmarks else methods + [None] * (not structures)
     trials: list[Trial] = []
+    folds = min(_FOLDS, len(examples))
+    tried = folds if len(examples) < _MANY else 2
     for number, method in enumerate(methods):
         ways = [
             w
@@ -116,11 +120,11 @@ def _compared(examples: list[Example]) -> Solver[Comparison]:
         ]
         own = [Trial(method, way, [], [], []) for way in ways]
         try:
-            for fold in range(folds := min(_FOLDS, len(examples))):
+            for fold in range(tried):
                 rest = [example for k, example in enumerate(examples) if k % folds != fold]
                 steps = _fold(own, rest, examples[fold::folds][:_MOST_JUDGED], structures)
                 yield from shown_as(
-                    steps, f"Trying {method or 'no model'}", (number + fold / folds) / len(methods)
+                    steps, f"Trying {method or 'no model'}", (number + fold / tried) / len(methods)
                 )
         except ValueError as error:
             own = [replace(own[0], failure=str(error))]

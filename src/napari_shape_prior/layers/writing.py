@@ -135,7 +135,8 @@ def layers_of(result: Result, name: str, surface: bool = False) -> list[LayerDat
 
 def model_layer(model: Model, name: str) -> LayerData:
     """An empty layer that stands for a model, so that it is listed, saved and removed like any."""
-    return np.empty((0, 2)), {"name": name, "visible": False, "metadata": {MODEL: model}}, "points"
+    attributes = {"name": name, "visible": False, "units": (model.unit or "pixel",) * 2}
+    return np.empty((0, 2)), attributes | {"metadata": {MODEL: model}}, "points"
 
 
 def renew(layer: Any, new: LayerData) -> None:

@@ -45,6 +45,22 @@ class ModelPanel(Panel):
         opening = self.button("Load", "Open a saved model.", self._ask_to_load)
         saving = self.button("Save", "Save the chosen model to one file.", self._ask_to_save)
         self.top.add(side_by_side(self.models, opening, saving), "Model")
+        self.viewer.layers.events.inserted.connect(self._match_units, position="first")
+        self.viewer.layers.events.inserted.connect(self._centre_first, position="last")
+
+    def _match_units(self) -> None:
+        """napari stops using units if any layer's disagree, even an empty one's."""
+        if others := [layer for layer in self.viewer.layers if MODEL not in layer.metadata]:
+            for layer in self.viewer.layers:
+                if MODEL in layer.metadata and layer.units != others[-1].units[-2:]:
+                    layer.units = others[-1].units[-2:]
+
+    def _centre_first(self, event: Any) -> None:
+        """napari centres the view on its first layer, and a model's should not count as that."""
+        if [layer for layer in self.viewer.layers if MODEL not in layer.metadata] == [event.value]:
+            dims = self.viewer.dims
+            dims.current_step = tuple((steps - 1) // 2 for steps in dims.nsteps)
+            self.viewer.reset_view()
 
     @property
     def model(self) -> Model | None:
