@@ -33,7 +33,7 @@ def by_greedy(fixed, moving, labels):
         **quiet,
     )
     greedy.execute("-i f m -it a -n 50x20 -m NCC 2x2x2 -s 2.0vox 0.5vox -o w -V 0", w=None, **quiet)
-    greedy.execute("-rf f -ri LABEL 0.2vox -rm l out_l -r w a -V 0", l=labels, out_l=None, **quiet)
+    greedy.execute("-rf f -ri NN -rm l out_l -r w a -V 0", l=labels, out_l=None, **quiet)
     return sitk.GetArrayFromImage(greedy["out_l"]).round().astype(np.uint8)
 
 
@@ -103,7 +103,7 @@ def main(data):
         f"our defaults, first {TARGETS} targets", lambda path: nsp.segment(path, model).labels
     )
     atlases = [
-        (scaled(path), sitk.ReadImage(folder / "train/labels" / path.name, sitk.sitkUInt8))
+        (scaled(path), sitk.ReadImage(folder / "train/labels" / path.name, sitk.sitkFloat32))
         for path, _, _ in cases(folder / "train")
     ]
     for name, register in (("greedy", by_greedy), ("SimpleITK's demons", by_simpleitk)):

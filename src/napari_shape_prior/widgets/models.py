@@ -1,6 +1,7 @@
 """Panels that choose, load, save and train models. Each model is a layer of the viewer."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from qtpy.QtWidgets import QFileDialog
 from ..api.images import Layout
 from ..api.training import paired, training
 from ..compute.methods import METHODS
-from ..compute.solving import as_solver
+from ..compute.solving import Solver, as_solver
 from ..files.models import SUFFIX, Model, load
 from ..layers.reading import MODEL
 from ..layers.writing import add_layer, model_layer
@@ -116,4 +117,13 @@ class ModelPanel(Panel):
             self.add_model(model, lesson=lesson)
             self.pages.setCurrentIndex(min(1, self.pages.count() - 1))
 
-        self.start(training(method, lesson.pairs, skipped, lesson.layout, lesson.options), done)
+        def solver() -> Solver[Model]:
+            model = yield from training(
+                method, lesson.pairs, skipped, lesson.layout, lesson.options
+            )
+            import_module(
+                "matplotlib.figure"
+            )  # here, so that showing the model stalls the window less
+            return model
+
+        self.start(solver(), done)

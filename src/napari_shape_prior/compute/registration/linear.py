@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
+from scipy import fft
 from scipy.linalg import expm
-from scipy.signal import fftconvolve
 
 from ..grid import Grid
 from ..runtime import Array
@@ -139,7 +139,8 @@ def _shifted(fixed: Level, moving: Level, transform: Affine) -> Affine:
     wide = Grid(grid.origin - margin * grid.step, grid.step, tuple(grid.shape + 2 * margin))
     positions = transform(wide.positions())
     seen = pulled(moving.values, moving.grid, positions) * moving.grid.holds(positions)
-    scores = fftconvolve(seen, np.flip(fixed.values))
+    size = tuple(np.add(seen.shape, grid.shape) - 1)
+    scores = fft.irfftn(fft.rfftn(seen, size) * fft.rfftn(np.flip(fixed.values), size), size)
     best = (
         np.array(np.unravel_index(scores.argmax(), scores.shape))
         - np.array(grid.shape)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.transform import Rotation
-from scipy.stats import qmc
 
 from ..grid import Grid
 from ..runtime import Array, in_threads
@@ -44,6 +43,8 @@ def orientations(ndim: int, step: float, limit: float | None = None) -> Array:
         count = 4 * int(np.ceil(np.pi / 2 / step))
         rotations = turn(np.arange(count)[:, None] * 2 * np.pi / count)
     else:
+        from scipy.stats import qmc  # slow to import, and only for volumes
+
         count = int(np.ceil(8 * np.pi**2 / step**3))
         u, v, w = qmc.Halton(3, scramble=False).random(count).T * [[1], [2 * np.pi], [2 * np.pi]]
         a, b = np.sqrt(1 - u), np.sqrt(u)
