@@ -21,7 +21,7 @@ from PIL import Image
 import napari_shape_prior as nsp
 from napari_shape_prior.api.images import Layout, source_of
 from napari_shape_prior.api.marks import marks_of, objects_on
-from napari_shape_prior.api.training import paired
+from napari_shape_prior.api.pairing import paired
 from napari_shape_prior.files import tables
 from napari_shape_prior.files.images import read_image, write_image
 from napari_shape_prior.files.landmarks import Record, read_tps, write_tps

@@ -167,7 +167,8 @@ def _trainer(method: Method) -> None:
         **settings: Any,
     ) -> None:
         from .api.images import Layout
-        from .api.training import paired, training
+        from .api.pairing import paired
+        from .api.training import training
         from .files.models import check_destination
 
         check_destination(output)

@@ -14,7 +14,8 @@ from ..compute.shapes.distance import Shape
 from ..compute.solving import Solver, finish, shown_as
 from ..compute.starts import Start, click
 from .images import Layout
-from .training import gather, paired
+from .pairing import paired
+from .training import gather
 
 _FOLDS = 3
 _MANY = 18

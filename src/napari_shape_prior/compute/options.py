@@ -230,7 +230,7 @@ class AsmOptions(Options):
     appearance: str = option(
         "auto",
         "Appearance",
-        "Learned local appearance, or the lecture's profiles. Auto takes the one that did better "
+        "Learned local appearance, or Mahalanobis profiles. Auto takes the one that did better "
         "on held-out examples.",
         choices=("auto", "learned", "profiles"),
     )

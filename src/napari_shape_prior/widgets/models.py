@@ -8,7 +8,8 @@ from typing import Any
 from qtpy.QtWidgets import QFileDialog
 
 from ..api.images import Layout
-from ..api.training import paired, training
+from ..api.pairing import paired
+from ..api.training import training
 from ..compute.methods import METHODS
 from ..compute.solving import Solver, as_solver
 from ..files.models import SUFFIX, Model, load

@@ -10,8 +10,8 @@ from qtpy.QtWidgets import QSizePolicy, QTabWidget
 
 from ..api.images import opened
 from ..api.measuring import save
+from ..api.pairing import paired
 from ..api.readers import raster_layer
-from ..api.training import paired
 from ..batch.review import Review, Sheet
 from ..compute.grid import corners
 from ..compute.solving import as_solver

@@ -20,7 +20,7 @@ LIMIT = 8.0
 
 
 class Features:
-    """Brightness and its derivatives at six scales, from pyramid level ``first`` up.
+    """Brightness and its derivatives at five scales, from pyramid level ``first`` up.
 
     They do not change when the image turns, unless ``oriented``: then the derivatives along the
     axes, and the brightness some way off along each, are added.

@@ -81,7 +81,7 @@ class PointModel:
         return self.mean + np.tensordot(weights, self.components[: weights.shape[-1]], 1)
 
     def project(self, points: Array) -> Array:
-        """The lecture's projection: align, bound each weight by 3 sqrt(variance), and go back."""
+        """Plain projection: align, bound each weight by 3 sqrt(variance), and go back."""
         shape, bound = self.mean, 3 * np.sqrt(self.variances)
         for _ in range(10):
             pose = similarity_between(shape, points)

@@ -1,4 +1,4 @@
-"""The lecture's profile model: the brightness gradient across each point, as a Gaussian."""
+"""The classic profile model: the brightness gradient across each point, as a Gaussian."""
 
 from dataclasses import dataclass
 

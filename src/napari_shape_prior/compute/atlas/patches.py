@@ -1,4 +1,4 @@
-"""Fusion that compares patches: local weights, the lecture's patch fusion, and joint fusion.
+"""Fusion that compares patches: local weights, patch fusion, and joint fusion.
 
 All arrays here are one block of a volume; a 2D image is a volume with one plane.
 """

@@ -1,4 +1,4 @@
-"""The forces of the lecture, for contours that have no model to guide them."""
+"""The textbook forces, for contours that have no model to guide them."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace

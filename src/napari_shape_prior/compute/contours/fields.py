@@ -43,7 +43,7 @@ def edge_strength(channels: Array, step: Array, scale: float) -> Array:
 
 
 def stopping(strength: Array) -> Array:
-    """The lecture's ``1 / (1 + |grad I|)``, with the gradient measured against the image's own."""
+    """A steeper ``1 / (1 + |grad I|)``, with the gradient measured against the image's own."""
     typical = max(2.5 * median(strength), 0.2 * float(np.quantile(strength, 0.995)), 1e-30)
     return 1 / (1 + (strength / np.float32(typical)) ** 4)
 
@@ -57,7 +57,7 @@ def ridge_strength(values: Array, step: Array, scale: float) -> tuple[Array, Arr
 
 
 def edge_distance(strength: Array, values: Array, step: Array, scale: float) -> Array:
-    """The lecture's global energy: the distance to the nearest strong maximum of the gradient."""
+    """The global edge energy: the distance to the nearest strong maximum of the gradient."""
     span = float(np.ptp(values)) or 1.0
     top = 8 * float(strength.max() * step.min()) / span  # Sobel's gain is eight
     edges = canny(
