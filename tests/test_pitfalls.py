@@ -229,16 +229,18 @@ def rods(seed, count=3):
 
 def test_objects_that_cross_stay_whole():
     model = nsp.train("manifold", *map(list, zip(*map(rods, range(8)))))
-    image, masks = rods(21)
-    assert masks.sum(0).max() > 1
-    clicks = [
-        np.argwhere(ndimage.binary_erosion(m & (masks.sum(0) == 1), iterations=2))[20]
-        for m in masks
-    ]
-    for starts in (np.array(clicks), None):
-        result = nsp.segment(image, model, starts)
-        wholes = [item.within((slice(0, 160),) * 2) for item in result.objects]
-        assert all(max(dice(whole, mask) for whole in wholes) > 0.93 for mask in masks)
+    for clicked in (True, False):
+        scores, kept = [], []
+        for image, masks in map(rods, range(21, 27)):
+            clear = [ndimage.binary_erosion(m & (masks.sum(0) == 1), iterations=2) for m in masks]
+            starts = np.array([np.argwhere(m)[20] for m in clear]) if clicked else None
+            wholes = [
+                o.within((slice(0, 160),) * 2) for o in nsp.segment(image, model, starts).objects
+            ]
+            scores += [max(dice(whole, mask) for whole in wholes) for mask in masks]
+            kept.append((np.sum(wholes, 0) > 1)[masks.sum(0) > 1].mean())
+        assert np.mean(scores) > 0.95
+        assert np.mean(kept) > 0.7  # of the pixels that two rods share
 
 
 @contours

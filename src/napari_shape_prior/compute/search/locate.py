@@ -288,7 +288,8 @@ class Locator:
         pool, merit = pool[useful], merit[useful]
         if not len(useful):
             return pool
-        cost = 0.5 * overlaps(pool.fits, pool.owner[:, None] != pool.owner)
+        price = 0.25 if self.search.habits.overlapping else 0.5  # of a shared pixel
+        cost = price * overlaps(pool.fits, pool.owner[:, None] != pool.owner)
         return pool[choose(merit, cost, pool.owner, len(self.starts))]
 
     def _unexplained(self, fits: Fits, everywhere: bool) -> Array:
