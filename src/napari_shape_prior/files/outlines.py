@@ -174,7 +174,13 @@ def _slices(item: Object) -> Iterator[tuple[int, list[Array]]]:
             )
 
 
-def write_rois(path: Path, objects: Sequence[Object]) -> None:
+def write_rois(
+    path: Path,
+    objects: Sequence[Object],
+    names: dict[int, str] | None = None,
+    shape: tuple[int, ...] = (),
+    axes: str = "",
+) -> None:
     """An ImageJ RoiSet with each object's whole mask, plane by plane, named by its label."""
     from roifile import ROI_TYPE, ImagejRoi
 
@@ -211,7 +217,9 @@ def write_rois(path: Path, objects: Sequence[Object]) -> None:
                 )
 
 
-def write_geojson(path: Path, objects: Sequence[Object]) -> None:
+def write_geojson(
+    path: Path, objects: Sequence[Object], names: dict[int, str] | None = None
+) -> None:
     """QuPath annotations with each object's whole mask, plane by plane, and its scores."""
     features = []
     for item in objects:

@@ -17,7 +17,13 @@ class Outline:
 
     A polygon may have further ``rings``, which are holes or other parts, by the even-odd rule.
     On axes before the last two, a polygon's coordinates are constant: it lies in one plane.
-    ``number`` is the label or landmark number that it carries, if any.
+
+    ``axes`` names the columns of the vertices with letters from ``TCZYX``. ``P`` is ImageJ's flat
+    stack index, from 0, in which channels run fastest, then slices, then frames. Unnamed columns
+    are the axes of the image's array, or those without its channels, or its spatial ones.
+
+    ``number`` is the number of the object or landmark, or 0 if it has none. Outlines with one
+    number in one frame are one object. ``name`` is the name of its class or structure.
     """
 
     kind: str
@@ -25,6 +31,7 @@ class Outline:
     rings: tuple[Array, ...] = ()
     name: str = ""
     number: int = 0
+    axes: str = ""
 
     @classmethod
     def drawn(cls, kind: str, vertices: Array) -> "Outline":
