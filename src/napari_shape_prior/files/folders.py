@@ -43,6 +43,18 @@ def listed(place: Path, suffixes: Collection[str]) -> list[Path]:
     return sorted(found, key=lambda path: in_natural_order(path.name))
 
 
+def left_out(place: Path, suffixes: Collection[str]) -> list[str]:
+    """A message for each subfolder, and each file of an unknown kind, that ``listed`` skips."""
+    if not place.is_dir() or suffix_of(place) in ZARR:
+        return []
+    return [
+        f"{path.name} was left out."
+        for path in sorted(place.iterdir())
+        if suffix_of(path) not in (*suffixes, *IMAGES, *OUTLINES, ".txt", ".raw")
+        and not path.name.startswith(".")
+    ]
+
+
 def has_role(path: Path) -> bool:
     """Whether a name says that the file holds labels or starts, as ``a01_mask.png`` does."""
     role = _ROLE.search(stem_of(path).casefold())

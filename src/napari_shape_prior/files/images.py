@@ -9,11 +9,27 @@ import numpy as np
 from ..compute.runtime import Array
 from . import medical, microscopy
 from .folders import IMAGES, MEDICAL, TIFF, ZARR, suffix_of
-from .raster import Raster
+from .raster import Raster, Series
 from .safety import reading, replacing
 
 
-def read_image(path: Path, as_labels: bool = False) -> Raster:
+def series_in(path: Path) -> list[Series]:
+    """The images in a file."""
+    return [Series(path)]
+
+
+def labels_in(image: Path | Series) -> list[Path]:
+    """The label groups of an OME-Zarr image."""
+    return []
+
+
+def files_of(path: Path) -> list[Path]:
+    """Every file that an image's pixels come from."""
+    return [path]
+
+
+def read_image(image: Path | Series, as_labels: bool = False) -> Raster:
+    path = image.path if isinstance(image, Series) else image
     suffix = suffix_of(path)
     with reading(path):
         if suffix in (".nii", ".nii.gz"):

@@ -11,6 +11,19 @@ from ..compute.results import Result
 from ..compute.runtime import Array
 
 
+@dataclass(frozen=True)
+class Series:
+    """One image in a file: a stage position of an OME-TIFF, or a field of an OME-Zarr plate.
+
+    ``name`` is empty for a file's only image. Otherwise it is short, unique in the file, and safe
+    in a file name.
+    """
+
+    path: Path
+    index: int = 0
+    name: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Raster:
     """``axes`` has one of the letters TCZYX for each axis of ``data``, or is empty if unknown.
@@ -20,6 +33,10 @@ class Raster:
     format's library needs to write a result like it. ``names`` are those of label values.
     A layer has the attributes that place it as ``placement``, which amount to ``in_viewer``.
     ``result`` is what labels were painted from; it has the whole masks of objects that overlap.
+
+    ``affine`` is None if the file has no geometry. ``other_affines`` are further placements that
+    its header allows, such as a NIfTI qform that differs from the sform. ``notes`` are messages
+    for the user, such as what was left out of the file. ``lossy`` marks JPEG compression.
     """
 
     data: Any
@@ -34,6 +51,9 @@ class Raster:
     placement: Mapping[str, Any] = field(default_factory=dict)
     in_viewer: Array | None = None
     result: Result | None = None
+    notes: tuple[str, ...] = ()
+    other_affines: tuple[Array, ...] = ()
+    lossy: bool = False
 
     @property
     def layer_attributes(self) -> dict[str, Any]:
