@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
 import loky
@@ -25,20 +25,29 @@ def floats(values: Any) -> Array:
     return np.asarray(values, np.float32)
 
 
+def _cached_jit(function: Function, **options: Any) -> Function:
+    """Compile on first use, and keep the code on disk if Numba has a folder that it may write to.
+
+    A read-only install with no home folder has none, and compiles anew in each process.
+    """
+    jit: Any = partial(numba.njit, function, fastmath=_FAST, error_model="numpy", **options)
+    try:
+        return jit(cache=True)
+    except RuntimeError:
+        return jit(cache=False)
+
+
 def kernel(function: Function) -> Function:
     """Compile a serial kernel that releases the GIL.
 
     Numba's own parallel loops can abort a process in which napari also runs one.
     """
-    compiled: Any = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-    return compiled(function)
+    return _cached_jit(function, nogil=True)
 
 
 def routine(function: Function) -> Function:
     """Compile a loop that kernels call, once for all of them. It may allocate no array."""
-    options: dict[str, Any] = {"_nrt": False}
-    compiled: Any = numba.njit(cache=True, fastmath=_FAST, error_model="numpy", **options)
-    return compiled(function)
+    return _cached_jit(function, _nrt=False)
 
 
 def helper(function: Function) -> Function:
