@@ -223,3 +223,11 @@ def test_wrong_options_name_the_right_ones():
         nsp.level_set(disc(), [(48, 48)], smoothing=-1)
     with pytest.raises(ValueError, match="level set for a volume"):
         nsp.snake(np.ones((9, 9, 9)), [(4, 4, 4)])
+
+
+@pytest.mark.parametrize("method", [nsp.level_set, nsp.snake])
+def test_rows_very_far_apart_are_solved_as_rows_twenty_pixels_apart(method):
+    scene = scenes.lobed((64, 64))
+    far, near = (method(scene.image, [(32, 32)], spacing=(n, 1)).labels for n in (900, 20))
+    assert np.array_equal(far, near)
+    assert dice(far, scene.labels) > 0.98

@@ -1,6 +1,7 @@
 """From starts to a result, by level sets or snakes: what is the same with and without a model."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,6 +20,13 @@ from .level_set import move_level_set
 from .narrow_band import Force
 from .settle import Guide, Mover, settle
 from .snake import move_snake
+
+_MAX_SPACING_RATIO = 20
+"""Contours with no model take slices that lie more pixels apart than this to lie this far apart.
+
+Time steps, and the gaps between a snake's vertices, follow the finest axis, so the work of crossing
+a slice grows with the ratio. Smoothing reaches a few pixels, and ties no such slices together.
+"""
 
 
 def pins_by_label(starts: Sequence[Start], pins: Array) -> dict[int, Array]:
@@ -93,6 +101,11 @@ def segment(
     only: Collection[int] = (),
 ) -> Solver[Result]:
     """Move contours from their starts with no model. Labels not in ``only`` just compete."""
+    spacing = np.minimum(picture.spacing, _MAX_SPACING_RATIO * picture.spacing.min())
+    pins = pins * (spacing / picture.spacing)
+    if not np.array_equal(spacing, picture.spacing):
+        starts = [replace(start, spacing=spacing) for start in starts]
+        picture = replace(picture, spacing=spacing)
     pinned, topology = pins_by_label(starts, pins), topology_of(options)
     move = mover(options, picture.ndim, pinned)
     objects, problems = [], []
