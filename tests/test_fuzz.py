@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import MODELS, disc
+from roifile import ROI_OPTIONS, ImagejRoi
 
 import napari_shape_prior as nsp
 from napari_shape_prior.files.landmarks import read_tps
@@ -81,11 +82,16 @@ def fuzz(folder):
     import resource
 
     random, image = np.random.default_rng(0), disc((32, 32), 16, 9)
+    labels = image + 2 * (disc((32, 32), 4, 4) & ~disc((32, 32), 4, 2))
     for name in ("a.geojson", "a.zip"):
-        nsp.save(nsp.review(image, image), folder / name)
+        nsp.save(nsp.review(image, labels), folder / name)
+    spline = ImagejRoi.frompoints([(4.5, 4), (20, 6), (9, 25)], name="0001-0012-0012")
+    spline.options |= ROI_OPTIONS.SPLINE_FIT
     seeds = TEXTS | {
         "a.geojson": (folder / "a.geojson").read_bytes(),
         "a.roi": zipfile.ZipFile(folder / "a.zip").read("1.roi"),
+        "composite.roi": zipfile.ZipFile(folder / "a.zip").read("2.roi"),
+        "spline.roi": spline.tobytes(),
     }
     resource.setrlimit(resource.RLIMIT_AS, (6 << 30, 6 << 30))
     for name, content in [*seeds.items(), ("a.shapeprior", b"")] * 250:

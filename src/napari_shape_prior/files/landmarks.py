@@ -1,8 +1,9 @@
 """Landmark files: TPS, as tpsDig writes and geomorph reads it, and PTS."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +14,23 @@ from .safety import FARTHEST, reading, text_of, write_text
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _KEY = re.compile(r"\s*([A-Za-z][A-Za-z0-9]*)\s*=\s*(.*?)[\s,;]*$")
 _MISSING = ("na", "nan", "?")
+_MISSING_COORDINATE = -1
+"""tpsDig gives a missing landmark this value on every axis."""
+_OTHER_DATA = ("CURVES", "OUTLINES", "CHAIN", "RADII")
+"""Keys after which there may be rows of numbers that are not points."""
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
     """One specimen. ``points`` are as in the file: x, then y from the bottom; NaN if missing.
 
-    ``notes`` holds its other lines, such as IMAGE, ID and SCALE.
+    ``notes`` holds its other lines, such as IMAGE, ID and SCALE. ``curves`` holds the points of
+    each curve or outline that was traced beside the landmarks.
     """
 
     points: Array
     notes: dict[str, str] = field(default_factory=dict)
+    curves: list[Array] = field(default_factory=list)
 
     @property
     def image(self) -> str:
@@ -53,7 +60,7 @@ def number_in(text: str, line: int, what: str = "a coordinate") -> float:
     """A number, with a decimal point or comma."""
     text = text.strip().replace("−", "-")
     if not _NUMBER.fullmatch(text) or not abs(value := float(text.replace(",", "."))) < FARTHEST:
-        raise ValueError(f"line {line} has {text[:40]!r} where {what} belongs.")
+        raise ValueError(f"line {line} has {text[:40]!r} where {what} belongs. Correct the line.")
     return value
 
 
@@ -67,49 +74,76 @@ def _point(text: str, line: int, size: int) -> list[float]:
 
 
 def read_tps(path: Path) -> list[Record]:
-    """Read every specimen. Curves and outlines in the file are passed over."""
-    records: list[Record] = []
+    """Read every specimen. In a file that has only curves, their points are the landmarks."""
     with reading(path):
-        lines = iter(
-            (n, t) for n, t in enumerate(text_of(path).splitlines(), 1) if t.strip(" \t,;")
-        )
-        in_curve = False
-        for line, text in lines:
-            found = _KEY.match(text)
-            key, value = (found[1].upper(), found[2]) if found else ("", "")
-            if key in ("LM", "LM3"):
-                count, size = int(number_in(value, line, "a count")), 2 + (key == "LM3")
-                rows = [_point(t, n, size) for _, (n, t) in zip(range(count), lines)]
-                if len(rows) != count:
-                    raise ValueError(
-                        f"line {line} announces {count} landmarks, and {len(rows)} follow."
-                    )
-                points = np.reshape(rows, (count, size))
-                points[(points == -1).all(1) | np.isnan(points).any(1)] = np.nan  # tpsDig's mark
-                records.append(Record(points))
-                in_curve = False
-            elif key in ("CURVES", "OUTLINES", "POINTS"):
-                in_curve = True
-            elif key and records:
-                records[-1].notes[key] = (
-                    repr(number_in(value, line, "a scale")) if key == "SCALE" else value
-                )
-            elif records and not in_curve and _NUMBER.match(text.strip()):
-                raise ValueError(f"line {line} holds a landmark beyond those that LM= announces.")
+        records = _records_in(text_of(path))
         if not records:
             raise ValueError("it has no line LM=, so it is no TPS file.")
+        if any(len(record.points) for record in records):
+            return records
+        if not any(len(curve) for record in records for curve in record.curves):
+            raise ValueError("it has neither landmarks nor curves. Digitise the specimens first.")
+    return [Record(np.concatenate([r.points, *r.curves]), r.notes) for r in records]
+
+
+def _records_in(text: str) -> list[Record]:
+    records: list[Record] = []
+    lines = ((n, row) for n, row in enumerate(text.splitlines(), 1) if row.strip(" \t,;"))
+    in_other_data = False
+    for line, row in lines:
+        found = _KEY.match(row)
+        key, value = (found[1].upper(), found[2]) if found else ("", "")
+        if key in ("LM", "LM3"):
+            records.append(Record(_points_after(line, value, lines, 3 if key == "LM3" else 2)))
+            in_other_data = False
+        elif not records:  # a title
+            continue
+        elif key == "POINTS":
+            records[-1].curves.append(
+                _points_after(line, value, lines, records[-1].points.shape[1])
+            )
+            in_other_data = False
+        elif key in _OTHER_DATA:
+            in_other_data = True
+        elif key == "SCALE":
+            records[-1].notes[key] = repr(number_in(value, line, "a scale"))
+        elif key:
+            records[-1].notes[key] = value
+        elif not in_other_data and _NUMBER.match(row.strip()):
+            raise ValueError(
+                f"line {line} holds a point beyond those that LM= or POINTS= announces."
+            )
     return records
+
+
+def _points_after(line: int, announced: str, lines: Iterator[tuple[int, str]], size: int) -> Array:
+    """Take as many points from the numbered ``lines`` as ``line`` has announced."""
+    count = number_in(announced, line, "a count")
+    if count < 0 or not count.is_integer():
+        raise ValueError(f"line {line} has {announced[:40]!r} where a count belongs.")
+    rows = [_point(row, n, size) for n, row in islice(lines, int(count))]
+    if len(rows) != count:
+        raise ValueError(f"line {line} announces {count:.0f} points, and {len(rows)} follow.")
+    points = np.array(rows, float).reshape(len(rows), size)
+    points[(points == _MISSING_COORDINATE).all(1) | np.isnan(points).any(1)] = np.nan
+    return points
 
 
 def tps_text(records: Sequence[Record]) -> str:
     lines = []
     for record in records:
-        lines.append(f"{'LM3' if record.points.shape[1] == 3 else 'LM'}={len(record.points)}")
-        lines += [
-            " ".join(f"{c:.5f}" for c in point) for point in np.nan_to_num(record.points, nan=-1)
-        ]
+        lines += _point_lines("LM3" if record.points.shape[1] == 3 else "LM", record.points)
+        if record.curves:
+            lines.append(f"CURVES={len(record.curves)}")
+        for curve in record.curves:
+            lines += _point_lines("POINTS", curve)
         lines += [f"{key}={' '.join(value.splitlines())}" for key, value in record.notes.items()]
     return "".join(line + "\r\n" for line in lines)
+
+
+def _point_lines(key: str, points: Array) -> list[str]:
+    rows = np.nan_to_num(points, nan=_MISSING_COORDINATE)
+    return [f"{key}={len(rows)}", *(" ".join(f"{c:.5f}" for c in row) for row in rows)]
 
 
 def write_tps(path: Path, records: Sequence[Record]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from skimage.measure import find_contours
@@ -16,6 +17,7 @@ class Outline:
     """Vertices (n, axes) in pixels, of kind ``point``, ``polygon`` or ``path``.
 
     A polygon may have further ``rings``, which are holes or other parts, by the even-odd rule.
+    If it is the union of several such areas, ``ring_counts`` says how many rings each takes.
     On axes before the last two, a polygon's coordinates are constant: it lies in one plane.
 
     ``axes`` names the columns of the vertices with letters from ``TCZYX``. ``P`` is ImageJ's flat
@@ -32,6 +34,7 @@ class Outline:
     name: str = ""
     number: int = 0
     axes: str = ""
+    ring_counts: tuple[int, ...] = ()
 
     @classmethod
     def drawn(cls, kind: str, vertices: Array) -> "Outline":
@@ -96,7 +99,9 @@ def covered(outline: Outline, label: int, shape: tuple[int, ...]) -> Object:
     low, high = corners(box)
     flat, size = [(ring - low)[:, -2:] for ring in rings], tuple((high - low)[-2:])
     if outline.kind == "polygon":
-        mask = filled(flat, size)
+        mask = np.zeros(size, bool)
+        for start, stop in pairwise(np.cumsum([0, *(outline.ring_counts or [len(rings)])])):
+            mask |= filled(flat[start:stop], size)
         if len(rings) == 1 and (outline.vertices == np.round(outline.vertices)).all():
             # Vertices on pixel centres mean that the pixels under the line belong to the shape.
             mask |= distance_to(np.r_[flat[0], flat[0][:1]], size, np.ones(2), 1) < 1e-3
