@@ -20,11 +20,14 @@ def follow(
     """Each frame starts from the last one's objects, and from the starts that lie in it.
 
     Without starts each frame is searched anew; if ``renumber``, an object then takes the label
-    of the one that it overlaps most in the frame before.
+    of the one that it overlaps most in the frame before. A frame that fails or shows nothing is
+    reported and passed over: the next one goes on from where that one began.
     """
     done: list[Object] = []
     problems: list[str] = []
     last: list[Object] = []
+    carried: dict[int, Start] = {}
+    errors: list[ValueError] = []
 
     def joined(frame: int, found: Result) -> Result:
         objects = (*done, *(replace(item, frame=frame) for item in found.objects))
@@ -38,21 +41,31 @@ def follow(
     for frame, picture in enumerate(frames):
         begun = None
         if starts is not None:
-            carried = {item.label: Start(item, picture.spacing) for item in last}
             carried |= {s.label: s for s in starts if (s.item.frame or 0) == frame}
             begun = [carried[label] for label in sorted(carried)]
             if not begun:
                 continue
-        found = yield from relay(solve(picture, begun), partial(restate, frame))
-        last = list(found.objects)
-        if starts is None and renumber:
-            last = _renumbered(last, [item for item in done if item.frame == frame - 1], done)
-        done += [replace(item, frame=frame) for item in last]
+        try:
+            found = yield from relay(solve(picture, begun), partial(restate, frame))
+        except ValueError as error:
+            errors.append(error)
+            problems.append(f"Frame {frame} was left out: {error}")
+            continue
         problems += [f"Frame {frame}: {problem}" for problem in found.problems]
+        if not found.objects:
+            if last and not found.problems:
+                problems.append(f"Frame {frame}: No object was found.")
+            continue
+        objects = list(found.objects)
+        last = renumbered(objects, last, done) if starts is None and renumber else objects
+        carried = {item.label: Start(item, picture.spacing) for item in last}
+        done += [replace(item, frame=frame) for item in last]
+    if errors and not done:
+        raise errors[0]
     return Result(frames[0].shape, tuple(done), tuple(problems), len(frames))
 
 
-def _renumbered(objects: list[Object], before: list[Object], ever: list[Object]) -> list[Object]:
+def renumbered(objects: list[Object], before: list[Object], ever: list[Object]) -> list[Object]:
     pairs = []
     for k, item in enumerate(objects):
         for old in before:
