@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..files import folders
+from ..files.images import image_files, labels_in, series_in
 from ..files.landmarks import Record, read_tps
+from ..files.raster import Series
 from .images import opened
 
+Pairs: TypeAlias = list[tuple[Any, Any]]
 
-def paired(images: Any, labels: Any) -> tuple[list[tuple[Any, Any]], list[str]]:
-    """Each image with its labels, and the names of files that have no partner."""
+_LABELS = folders.IMAGES + folders.OUTLINES
+
+
+def paired(images: Any, labels: Any) -> tuple[Pairs, list[str]]:
+    """Each image with its labels, and the names of what was left out."""
     if (
         isinstance(labels, str | PathLike)
         and len(inside := list(Path(labels).glob("[!.]*.[tT][pP][sS]"))) == 1
@@ -20,53 +26,119 @@ def paired(images: Any, labels: Any) -> tuple[list[tuple[Any, Any]], list[str]]:
     if isinstance(labels, str | PathLike) and Path(labels).suffix.lower() == ".tps":
         return _paired_records(images, read_tps(Path(labels)))
     if isinstance(labels, str | PathLike) and isinstance(images, str | PathLike):
-        pictures = folders.listed(Path(images), folders.IMAGES)
-        others = folders.listed(Path(labels), folders.IMAGES + folders.OUTLINES)
-        if len(pictures) == len(others) == 1:
-            return [(pictures[0], others[0])], []
-        if Path(images).resolve() == Path(labels).resolve():
-            pictures = [
-                path
-                for path in others
-                if path in pictures or folders.suffix_of(path) in folders.IMAGES
-            ]
-            pictures = [path for path in pictures if not folders.has_role(path)]
-        found = folders.partners(pictures, others)
-        if not any(found):
-            raise ValueError(
-                f"No file in {labels} has the name of an image in {images}. "
-                "Name them alike, as a01.tif and a01_mask.png."
-            )
-        lone = [p for p, partner in zip(pictures, found) if not partner]
-        lone += [p for p in others if p not in found and p not in pictures]
-        return [pair for pair in zip(pictures, found) if pair[1]], [path.name for path in lone]
-    marks = _several(labels, folders.IMAGES + folders.OUTLINES)
+        return _paired_files(Path(images), Path(labels))
+    marks = _several(labels, _LABELS)
     given = [None] * len(marks) if images is None else _several(images, folders.IMAGES)
     if len(given) != len(marks) or not marks:
         raise ValueError(
             f"There are {len(given)} images and {len(marks)} sets of labels. "
             "Give one for each image."
         )
-    return list(zip(given, marks)), []
+    return list(zip(given, marks)), _unread(images, labels)
 
 
 def _several(value: Any, suffixes: Sequence[str]) -> list[Any]:
     if isinstance(value, str | PathLike):
         return folders.listed(Path(value), suffixes)
     values = value if isinstance(value, list | tuple) else [value]
-    return [v if isinstance(v, str | PathLike) else opened(v) for v in values]
+    return [v if isinstance(v, str | PathLike | Series) else opened(v) for v in values]
 
 
-def _paired_records(images: Any, records: list[Record]) -> tuple[list[tuple[Any, Any]], list[str]]:
-    pictures = _several(images, folders.IMAGES)
-    if not all(isinstance(picture, str | PathLike) for picture in pictures):
-        return paired(pictures, records)
-    found = folders.partners(
-        [Path(record.image or "-") for record in records], [Path(p).absolute() for p in pictures]
-    )
-    if not any(found):
+def _unread(*places: Any) -> list[str]:
+    """The subfolders and the files of unknown kinds in those of the places that are folders."""
+    given = dict.fromkeys(Path(p).resolve() for p in places if isinstance(p, str | PathLike))
+    return [
+        f"{path.name} ({'a subfolder' if path.is_dir() else 'a kind of file that is not read'})"
+        for place in given
+        for path in folders.skipped(place, _LABELS)
+        if not any(other.is_relative_to(path) for other in given)
+    ]
+
+
+def _paired_files(images: Path, labels: Path) -> tuple[Pairs, list[str]]:
+    pictures = image_files(images)
+    others = folders.listed(labels, _LABELS)
+    is_shared = images.resolve() == labels.resolve() and images.is_dir()
+    if is_shared:
+        others = folders.listed(images, _LABELS)  # spelled as the pictures are
+        pictures = folders.images_among(pictures)
+        others = [path for path in others if path not in pictures]
+    if len(pictures) == len(others) == 1:
+        found: list[Path | None] = [others[0]]
+    else:
+        found = folders.partners(pictures, others)
+    unused = [path for path in others if path not in found]
+    pairs: Pairs = []
+    lone: list[str] = []
+    for picture, partner in zip(pictures, found):
+        for name, image, marks in _paired_series(picture, partner, unused, is_shared):
+            if marks is None:
+                lone.append(name)
+            else:
+                pairs.append((image, marks))
+    if not pairs:
+        cause = f"No file in {labels} has the name of an image in {images}."
+        cure = "Name them alike, as a01.tif and a01_mask.png."
+        raise ValueError(" ".join([cause, cure, *folders.left_out(labels, _LABELS)[:1]]))
+    used = {marks for _, marks in pairs}
+    lone += [path.name for path in unused if path not in used]
+    return pairs, lone + _unread(images, labels)
+
+
+def _paired_series(
+    path: Path, partner: Path | None, unused: Sequence[Path], is_shared: bool
+) -> list[tuple[str, Path | Series, Path | Series | None]]:
+    """The name of each image in a file, the image, and its labels if it has any.
+
+    They are the same series of the file's partner, or a file named for the series as its result
+    would be, or the labels inside an OME-Zarr that is given as both image and labels.
+    """
+    series = _series_or_whole(path)
+    if len(series) == 1:
+        has_own = is_shared and partner is None and labels_in(path)
+        return [(path.name, path, path if has_own else partner)]
+    names = [f"{path.name} ({one.name})" for one in series]
+    marks: Sequence[Path | Series | None]
+    if partner is None:
+        stems = [Path(f"{folders.stem_of(path)}_{one.name}.tif") for one in series]
+        marks = [
+            one if file is None and is_shared and labels_in(one) else file
+            for one, file in zip(series, folders.partners(stems, unused))
+        ]
+    elif len(marks := _series_or_whole(partner)) != len(series):
+        example = f"{folders.stem_of(path)}_{series[0].name}_mask.tif"
         raise ValueError(
-            "No IMAGE= line of the TPS file names one of the images. Check the folder."
+            f"{path.name} holds {len(series)} series, but {partner.name} holds {len(marks)}. "
+            f"Name each series' labels for it, as {example}."
         )
-    lone = [record.image or "a specimen" for record, path in zip(records, found) if not path]
-    return [pair for pair in zip(found, records) if pair[0]], lone
+    return list(zip(names, series, marks))
+
+
+def _series_or_whole(path: Path) -> list[Series]:
+    """A file that cannot be opened counts as one image. Reading it reports the cause."""
+    try:
+        return series_in(path)
+    except ValueError:
+        return [Series(path)]
+
+
+def _paired_records(images: Any, records: list[Record]) -> tuple[Pairs, list[str]]:
+    pictures = _several(images, folders.IMAGES)
+    found: Sequence[Any]
+    if all(isinstance(picture, str | PathLike) for picture in pictures):
+        named = [Path(record.image or "-") for record in records]
+        found = folders.partners(named, [Path(picture).absolute() for picture in pictures])
+        if not any(found):
+            raise ValueError(
+                "No IMAGE= line of the TPS file names one of the images. Check the folder."
+            )
+    else:
+        found = [image for image, _ in paired(pictures, records)[0]]
+    pairs: Pairs = []
+    lone = []
+    for image, record in zip(found, records):
+        if image is not None and len(record.points):
+            pairs.append((image, record))
+        else:
+            lone.append(record.image or "a specimen")
+    return pairs, lone

@@ -10,6 +10,9 @@ import numpy as np
 from ..compute.results import Result
 from ..compute.runtime import Array
 
+INCOMPLETE = "it ends before all of its pixels. Copy it again, or export it again."
+"""What the readers say of a truncated file."""
+
 
 @dataclass(frozen=True)
 class Series:
@@ -37,6 +40,7 @@ class Raster:
     ``affine`` is None if the file has no geometry. ``other_affines`` are further placements that
     its header allows, such as a NIfTI qform that differs from the sform. ``notes`` are messages
     for the user, such as what was left out of the file. ``lossy`` marks JPEG compression.
+    ``verbatim`` says that the values number objects as they are, as in labels that we saved.
     """
 
     data: Any
@@ -54,6 +58,7 @@ class Raster:
     notes: tuple[str, ...] = ()
     other_affines: tuple[Array, ...] = ()
     lossy: bool = False
+    verbatim: bool = False
 
     @property
     def layer_attributes(self) -> dict[str, Any]:

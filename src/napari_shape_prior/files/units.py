@@ -1,6 +1,7 @@
 """Units of length, under the names that files and layers give them."""
 
 _METRES = {
+    "pm": 1e-12,
     "nm": 1e-9,
     "um": 1e-6,
     "mm": 1e-3,
@@ -9,24 +10,30 @@ _METRES = {
     "in": 0.0254,
     "angstrom": 1e-10,
 }
+FULL_NAMES = {
+    "pm": "picometer",
+    "nm": "nanometer",
+    "um": "micrometer",
+    "mm": "millimeter",
+    "cm": "centimeter",
+    "m": "meter",
+    "in": "inch",
+    "angstrom": "angstrom",
+}
 _SPELLINGS = {
-    "nanometer": "nm",
-    "micrometer": "um",
+    **{name: unit for unit, name in FULL_NAMES.items()},
     "micron": "um",
     "µm": "um",
     "μm": "um",
     "\\u00b5m": "um",
-    "millimeter": "mm",
-    "centimeter": "cm",
-    "meter": "m",
-    "inch": "in",
+    "\\u00c5": "angstrom",
     "å": "angstrom",
 }
 
 
 def unit_named(name: str) -> str:
     """The short name of a unit of length; empty for pixels, and for anything else."""
-    name = name.strip().lower().replace("metre", "meter")
+    name = name.strip().lower().replace("metre", "meter").replace("inches", "inch")
     name = _SPELLINGS.get(name.removesuffix("s"), name)
     return name if name in _METRES else ""
 
