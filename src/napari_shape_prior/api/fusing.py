@@ -14,8 +14,9 @@ from ..compute.orientation import Turn
 from ..compute.results import Result
 from ..compute.runtime import Array, floats
 from ..compute.solving import finish
-from .images import Layout, as_raster, source_of
+from .images import Layout, source_of
 from .marks import grid_for, labels_on
+from .opening import as_raster
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,9 +16,15 @@ from ..compute.shapes.distance import Shape
 from ..compute.solving import serial_blas
 from ..files.models import Model
 from ..files.raster import Raster
-from .images import Layout, as_raster, source_of
-from .marks import grid_for, whole_numbers
+from .images import Layout, source_of
+from .marks import grid_for
+from .masks import label_values, without_blending
+from .opening import as_raster
 from .training import train
+
+
+def _foreground(mask: Raster) -> Array:
+    return without_blending(label_values(mask).data, mask) > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +60,14 @@ class ShapeManifold:
         """Learn from 2D or 3D masks of any sizes and poses, with one shape in each."""
         padded = []
         for number, mask in enumerate(masks, 1):
-            raster = as_raster(mask, f"mask {number}")
-            inside = whole_numbers(raster) > 0
+            raster = as_raster(mask, f"mask {number}", as_labels=True)
+            inside = _foreground(raster)
             if not inside.any():
                 raise ValueError(f"Mask {number} is empty. Leave it out.")
             # A mask may be cropped tightly; that does not mean that a border cut its shape.
             whole = np.pad(objects_in(inside.view(np.uint8))[0].mask, 1)
-            padded.append(replace(raster, data=whole, axes="ZYX"[-inside.ndim :], placement={}))
+            axes = "ZYX"[-inside.ndim :]
+            padded.append(replace(raster, data=whole, axes=axes, lossy=False, verbatim=True))
         if len(padded) < 2:
             raise ValueError(
                 f"A shape manifold needs at least 2 masks, and got {len(padded)}. Give more."
@@ -98,8 +105,8 @@ class ShapeManifold:
         self, mask: Any, *, spacing: Sequence[float] | None = None, **options: Any
     ) -> Projection:
         """Project a mask, which may be damaged, in any pose. See the option ``projection``."""
-        raster: Raster = as_raster(mask, "the mask")
-        inside = whole_numbers(raster) > 0
+        raster: Raster = as_raster(mask, "the mask", as_labels=True)
+        inside = _foreground(raster)
         if inside.ndim != self.model.ndim:
             raise ValueError(f"The manifold is {self.model.ndim}D, but the mask is {inside.ndim}D.")
         if not inside.any():

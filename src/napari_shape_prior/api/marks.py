@@ -1,31 +1,50 @@
 """Labels, outlines and points, from any source, as objects on the pixels of an image."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
-from ..compute.grid import box_between, corners, shared
-from ..compute.results import Object, Result, objects_in
+from ..compute.axes import arranged, arranged_affine, shared_axes
+from ..compute.grid import shared
+from ..compute.results import Object, Result, objects_in, united
 from ..compute.runtime import Array
-from ..compute.shapes.polygons import Outline, covered
-from ..compute.starts import click
+from ..compute.shapes.polygons import Outline
 from ..files.raster import Raster
-from ..files.units import converted
-from ..layers.reading import Drawing
-from .images import Source, as_raster, opened
+from ..layers.reading import Drawing, LayerRaster
+from .alignment import label_axes, matrix_onto, resampled
+from .drawings import drawn_objects, with_axes
+from .images import Source
+from .masks import (
+    as_separate_objects,
+    has_colours,
+    holds_one_mask_each,
+    is_verbatim,
+    label_values,
+    without_background_class,
+    without_blending,
+)
+from .opening import as_raster, opened
+
+_COORDINATE_COUNTS = range(2, len("TCZYX") + 1)
+_MARGIN = 4
+"""The pixels beyond the last outline in a blank image, so that its border cuts no shape."""
 
 
 def marks_of(value: Any, shape: tuple[int, ...] | None = None) -> Raster | Drawing:
-    """Open labels or outlines. A short array of coordinates is points; a list of them, polygons."""
+    """Open labels or outlines. A list of arrays of coordinates is polygons.
+
+    Given the ``shape`` of the image, one such array is points.
+    """
     value = opened(value, as_labels=True)
     if isinstance(value, Drawing | Raster):
         return value
     if isinstance(value, list | tuple) and all(isinstance(part, Outline) for part in value):
         return Drawing(list(value))
     if isinstance(value, list | tuple) and all(
-        np.ndim(part) == 2 and 2 <= np.shape(part)[1] <= 4 for part in value
+        np.ndim(part) == 2 and np.shape(part)[1] in _COORDINATE_COUNTS for part in value
     ):
         return Drawing(
             [Outline("polygon" if len(v) > 2 else "path", np.array(v, float)) for v in value]
@@ -34,7 +53,7 @@ def marks_of(value: Any, shape: tuple[int, ...] | None = None) -> Raster | Drawi
         shape
         and np.ndim(value) in (1, 2)
         and np.shape(value) != shape
-        and 2 <= np.shape(value)[-1] <= len(shape)
+        and np.shape(value)[-1] in _COORDINATE_COUNTS
     ):
         return Drawing(
             [Outline("point", point[None]) for point in np.atleast_2d(np.array(value, float))]
@@ -42,57 +61,77 @@ def marks_of(value: Any, shape: tuple[int, ...] | None = None) -> Raster | Drawi
     return as_raster(value, "the labels")
 
 
-def whole_numbers(raster: Raster) -> Array:
-    """Label values as integers. Colour images are refused unless they are grey or two-toned."""
-    data = np.asarray(raster.data)
-    if raster.axes.endswith("C"):
-        colours = data[..., :3]
-        data = colours.max(-1)
-        if not (colours == data[..., None]).all() and len(np.unique(colours[data > 0], axis=0)) > 1:
-            raise ValueError(
-                f"{raster.name} is a colour picture, not a label image. Save the label values."
-            )
-    if data.dtype.kind == "f":
-        whole = np.rint(data)
-        if not (np.abs(data - whole) < 1e-3).all() or np.abs(whole).max() > 2**53:
-            raise ValueError(
-                f"There are fractions or NaNs in {raster.name}. Labels must be whole numbers."
-            )
-        data = whole.astype(np.int64)
-    if data.dtype.kind == "i" and data.min() < 0:
-        raise ValueError(f"There are negative values in {raster.name}. Use 0 for the background.")
-    return data.astype(np.uint8 if data.dtype == bool else data.dtype.newbyteorder("="), copy=False)
+def objects_on(
+    source: Source, marks: Raster | Drawing | Result, structures: bool = False
+) -> list[Object]:
+    """The objects that labels or outlines mark, on the pixels and frames of an image.
+
+    A mask with a single value is as many objects as it has connected parts, unless the values
+    name ``structures``.
+    """
+    return named_objects_on(source, marks, structures)[0]
 
 
-def objects_on(source: Source, marks: Raster | Drawing | Result) -> list[Object]:
-    """The objects that labels or outlines mark, on the pixels and frames of an image."""
-    if isinstance(marks, Result):
-        if marks.shape != source.frames[0].shape:
-            raise ValueError(
-                f"The earlier result has shape {marks.shape}, the image {source.shape}."
-            )
-        return [replace(item, scores={}) for item in marks.objects]
+def named_objects_on(
+    source: Source, marks: Raster | Drawing | Result, structures: bool = False
+) -> tuple[list[Object], dict[int, str]]:
+    """What ``objects_on`` gives, and the names of the labels."""
     if isinstance(marks, Drawing):
-        outlines = enumerate(outlines_on(source, marks), 1)
-        return [_drawn(outline, outline.number or k, source) for k, outline in outlines]
-    labels, shape = whole_numbers(marks), source.shape
-    stacked = labels.ndim == len(shape) + 1
-    if source.timed and labels.ndim < len(shape):
-        shape = shape[1:]
-    matrix = _into(source, marks, len(shape))
-    found = []
-    for page, plane in enumerate(labels if stacked else labels[None], 1):
-        plane = _carried(plane, matrix, shape, marks, source.raster)
-        timed = source.timed and len(shape) == len(source.shape)
-        for frame, part in enumerate(plane if timed else plane[None]):
-            items = objects_in((part > 0).view(np.uint8) if stacked else part)
-            frame_of = frame if source.timed else None
-            found += [
-                replace(item, label=page if stacked else item.label, frame=frame_of)
-                for item in items
-            ]
-    in_place = matrix is None or np.allclose(matrix, np.eye(len(matrix)))
-    return _made_whole(found, marks.result) if marks.result and in_place else found
+        return drawn_objects(source, marks)
+    if isinstance(marks, Raster):
+        return _labelled_objects(source, marks, structures), dict(marks.names)
+    if marks.shape != source.frames[0].shape:
+        raise ValueError(f"The earlier result has shape {marks.shape}, the image {source.shape}.")
+    names = dict(marks.source.raster.names) if marks.source else {}
+    return [replace(item, scores={}) for item in marks.objects], names
+
+
+def _planes_on(source: Source, labels: Raster, clean: bool) -> tuple[Array, Array]:
+    """Label values as (planes, frames, *spatial) on an image, and the matrix that put them there.
+
+    The planes are those of any axis that a label image for it does not have.
+    """
+    axes = label_axes(source, labels)
+    matrix = matrix_onto(source, labels, axes)
+    found = label_values(replace(labels, axes=axes))
+    own = shared_axes(source.object_axes, axes)
+    planes = arranged(found.data, found.axes, "C" + own)
+    if clean:
+        planes = np.array([without_blending(plane, labels) for plane in planes])
+    shape = tuple(source.sizes[axis] for axis in own)
+    moved = np.array([resampled(plane, matrix, shape) for plane in planes])
+    if planes.any() and not moved.any():
+        raise ValueError(
+            f"Nothing in {labels.name} overlaps {source.raster.name}. "
+            "Check that they belong together."
+        )
+    if clean:
+        moved = np.array([without_background_class(plane, labels.name) for plane in moved])
+    return arranged(moved, "C" + own, "CT" + source.spatial_axes), matrix
+
+
+def _labelled_objects(source: Source, labels: Raster, structures: bool) -> list[Object]:
+    planes, matrix = _planes_on(source, labels, clean=not is_verbatim(labels))
+    are_channels = len(planes) == source.sizes.get("C")
+    is_painted = isinstance(labels, LayerRaster) and labels.path is None
+    if is_painted and (are_channels or "C" in labels.axes):
+        is_stack = False
+    else:
+        is_stack = holds_one_mask_each(planes, labels, are_channels)
+    parts = defaultdict(list)
+    for number, plane in enumerate(planes, 1):
+        for frame, values in enumerate(plane):
+            for item in objects_in((values > 0).view(np.uint8) if is_stack else values):
+                label = number if is_stack else item.label
+                parts[frame, label].append(
+                    replace(item, label=label, frame=frame if source.timed else None)
+                )
+    objects = [united(parts[key]) for key in sorted(parts)]
+    if labels.result and np.array_equal(matrix, np.eye(len(matrix))):
+        return _made_whole(objects, labels.result)
+    if is_stack or structures or is_verbatim(labels):
+        return objects
+    return as_separate_objects(objects)
 
 
 def _made_whole(objects: list[Object], result: Result) -> list[Object]:
@@ -115,138 +154,50 @@ def _made_whole(objects: list[Object], result: Result) -> list[Object]:
     return list(map(whole, objects))
 
 
-def landmarks_on(source: Source, drawing: Drawing) -> list[Object]:
-    """One specimen from the points in each frame. A number that no point has is a missing one."""
-    shape, outlines = source.frames[0].shape, outlines_on(source, drawing)
-    frames: dict[int | None, list[Outline]] = {}
-    for outline in outlines:
-        frames.setdefault(round(outline.vertices[0, 0]) if source.timed else None, []).append(
-            outline
-        )
-    count, found = max(outline.number for outline in outlines), []
-    for frame, own in frames.items():
-        points = np.concatenate([outline.vertices[:, -len(shape) :] for outline in own])
-        numbers = np.array([outline.number for outline in own])
-        if numbers.all() and len(set(numbers)) == len(points):
-            placed, points = points, np.full((count, len(shape)), np.nan)
-            points[numbers - 1] = placed
-        found.append(replace(Object.of_points(points, shape), frame=frame))
-    return found
+def labels_on(source: Source, labels: Raster) -> Array:
+    """A label image, with its values as they are, along the object axes of an image."""
+    planes = _planes_on(source, labels, clean=False)[0]
+    return arranged(planes.max(0), "T" + source.spatial_axes, source.object_axes)
 
 
-def labels_on(source: Source, marks: Raster) -> Array:
-    """A label image on the pixels of an image."""
-    return _carried(
-        whole_numbers(marks),
-        _into(source, marks, len(source.shape)),
-        source.shape,
-        marks,
-        source.raster,
-    )
-
-
-def outlines_on(source: Source, drawing: Drawing) -> list[Outline]:
-    """Outlines in the pixel coordinates of an image."""
-    size = len(source.shape)
-
-    def moved(vertices: Array) -> Array:
-        own = min(vertices.shape[1], size)
-        vertices = vertices[:, -own:]
-        if (matrix := _into(source, drawing, own)) is not None:
-            vertices = np.round(vertices @ matrix[:-1, :-1].T + matrix[:-1, -1], 6)
-        if own < source.frames[0].ndim:
-            raise ValueError(
-                f"The coordinates in {drawing.name} are {own}D, but {source.raster.name} is a "
-                "volume. Give each a slice, or name the image's axes, for example axes='TYX'."
-            )
-        return np.pad(vertices, ((0, 0), (size - own, 0)))
-
-    return [
-        replace(o, vertices=moved(o.vertices), rings=tuple(map(moved, o.rings)))
-        for o in drawing.outlines
-    ]
-
-
-def _into(source: Source, marks: Raster | Drawing, size: int) -> Array | None:
-    """From the last ``size`` coordinates of some marks to the image's, if both are placed."""
-    image = source.raster
-    from_layers = image.in_viewer is not None and (
-        isinstance(marks, Drawing) or bool(marks.placement)
-    )
-    from_scans = image.anatomical and isinstance(marks, Raster) and marks.anatomical
-    own = marks.in_viewer if from_layers and isinstance(marks, Raster) else marks.affine
-    theirs = image.in_viewer if from_layers else image.affine
-    if own is None or theirs is None or len(own) <= size or not (from_layers or from_scans):
-        return None
-    own, theirs = (affine[-size - 1 :, -size - 1 :].copy() for affine in (own, theirs))
-    if not from_layers and np.array_equal(np.abs(own), np.eye(size + 1)):
-        return None  # the program that wrote these labels dropped the header
-    own[int(source.timed and size == len(source.shape)) : -1] *= converted(
-        1, marks.unit, image.unit
-    )
-    return np.linalg.solve(theirs, own)
-
-
-def _carried(
-    labels: Array, matrix: Array | None, shape: tuple[int, ...], marks: Raster, image: Raster
-) -> Array:
-    """Labels on the image's pixels. A file's grid may be turned or cropped, but not resampled."""
-    if matrix is not None and labels.ndim == len(shape):
-        slack = np.abs(matrix - np.round(matrix))[:-1] @ [*labels.shape, 1]
-        same_lattice = slack.max() < 0.25 and abs(abs(np.linalg.det(np.round(matrix))) - 1) < 1e-6
-        if not (same_lattice or marks.placement):
-            raise ValueError(
-                f"The grids of {marks.name} and {image.name} disagree in spacing, origin or "
-                "direction. Resample the labels onto the image, or check that they belong to it."
-            )
-        matrix = np.round(matrix) if same_lattice else matrix
-        if not np.array_equal(matrix, np.eye(len(matrix))) or (
-            labels.shape != shape and marks.names
-        ):
-            moved = ndimage.affine_transform(
-                labels, np.linalg.inv(matrix), output_shape=shape, order=0, mode="grid-constant"
-            )
-            if labels.any() and not moved.any():
-                raise ValueError(
-                    f"Nothing in {marks.name} overlaps {image.name}. "
-                    "Check that they belong together."
-                )
-            return moved
-    if labels.shape != shape:
-        raise ValueError(
-            f"The shape of {marks.name} is {labels.shape}, but that of {image.name} is {shape}. "
-            "They must match; if the image has a time or channel axis, name it with axes=."
-        )
-    return labels
-
-
-def _drawn(outline: Outline, label: int, source: Source) -> Object:
-    shape, frame = source.frames[0].shape, None
-    if source.timed:
-        frame = int(np.clip(round(outline.vertices[0, 0]), 0, len(source.frames) - 1))
-        outline = replace(
-            outline, vertices=outline.vertices[:, 1:], rings=tuple(r[:, 1:] for r in outline.rings)
-        )
-    if not np.isfinite(outline.vertices).all():
-        raise ValueError(f"Outline {label} has NaN coordinates. Remove it, or place it.")
-    item = None if outline.kind == "point" else covered(outline, label, shape)
-    if item is None or not item.mask.any():
-        item = click(label, outline.vertices.mean(0), shape)
-    return replace(item, frame=frame)
+def blank(shape: Sequence[int]) -> Array:
+    """An image of zeros that takes no memory."""
+    return np.broadcast_to(np.uint8(0), tuple(shape))
 
 
 def grid_for(marks: Raster | Drawing) -> Raster:
-    """A blank image that some labels or outlines would lie on, for training without images."""
-    if isinstance(marks, Raster):
-        shape = whole_numbers(marks).shape[marks.axes.startswith("C") :]
-        return replace(
-            marks,
-            data=np.broadcast_to(np.uint8(0), shape),
-            axes=marks.axes.replace("C", "") or "ZYX"[-len(shape) :],
-        )
-    if not marks.outlines:
-        raise ValueError(f"There is nothing in {marks.name}. Draw some outlines first.")
-    far = np.max([outline.vertices[:, -2:].max(0) for outline in marks.outlines], 0)
-    shape = tuple(corners(box_between(0 * far, far + 4, (1 << 30,) * 2))[1])
-    affine = None if marks.affine is None else marks.affine[-3:, -3:]
-    return Raster(np.broadcast_to(np.uint8(0), shape), "YX", affine, marks.unit, name=marks.name)
+    """A blank image that some labels or outlines would lie on, for when there is no image."""
+    if isinstance(marks, Drawing):
+        return _grid_around(marks)
+    shape, axes = marks.data.shape, marks.axes
+    if not axes and len(shape) <= len("ZYX"):
+        axes = "ZYX"[-len(shape) :]
+    if has_colours(marks):
+        shape, axes = shape[:-1], axes[:-1]
+    elif "C" in axes:
+        shape = tuple(1 if axis == "C" else size for axis, size in zip(axes, shape))
+    return replace(marks, data=blank(shape), axes=axes)
+
+
+def _grid_around(drawing: Drawing) -> Raster:
+    """It has each axis along which an outline lies beyond the first plane. Unnamed ones are ZYX."""
+    if not drawing.outlines:
+        raise ValueError(f"There is nothing in {drawing.name}. Draw some outlines first.")
+    farthest = []
+    for outline in drawing.outlines:
+        count = outline.vertices.shape[1]
+        own = outline.axes.replace("P", "Z") or "ZYX"[-count:]
+        if len(own) != count:
+            raise ValueError(
+                f"The outlines in {drawing.name} have {count} axes without names. Open their "
+                "image, or label the layer's axes with t, c, z, y and x."
+            )
+        placed = with_axes(replace(outline, axes=own), "TZCYX")
+        farthest.append(np.concatenate([placed.vertices, *placed.rings]).max(0))
+    last = dict(zip("TZCYX", np.ceil(np.max(farthest, 0)).astype(int).tolist()))
+    axes = "".join(axis for axis in "TZC" if last[axis] > 0) + "YX"
+    shape = [max(last[axis], 0) + (_MARGIN if axis in "YX" else 1) for axis in axes]
+    affine = drawing.affine
+    if affine is not None:
+        affine = arranged_affine(affine, own, axes.replace("C", ""))
+    return Raster(blank(shape), axes, affine, drawing.unit, name=drawing.name)

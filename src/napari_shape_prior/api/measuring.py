@@ -11,30 +11,31 @@ from ..compute import measure as measures
 from ..compute.methods import METHODS
 from ..compute.orientation import Turn
 from ..compute.results import Result
-from ..compute.shapes.distance import surface_of
+from ..compute.runtime import Array
 from ..compute.solving import serial_blas
 from ..files.folders import suffix_of
 from ..files.images import write_image
 from ..files.landmarks import Record, write_tps
-from ..files.meshes import write_obj
-from ..files.outlines import write_geojson, write_rois
 from ..files.raster import Raster
 from ..files.tables import rows_of, write_table
+from .exporting import save_geojson, save_rois, save_surfaces
 from .images import Layout, fitted_to, source_of
-from .marks import marks_of, objects_on
+from .marks import marks_of, named_objects_on
 from .segmenting import as_model
 
 
 def review(image: Any, labels: Any, model: Any = None, **layout: Any) -> Result:
     """Take labels from anywhere as a result, and let a model score each object.
 
-    ``measure`` then gives each object's ``doubt``. ``layout`` is as for ``segment``.
+    ``measure`` then gives each object's ``doubt``. ``layout`` is as for ``segment``. A mask with a
+    single value is its separate objects, unless the model is one of structures.
     """
     model = as_model(model)
     source = source_of(image, Layout(**layout), model and model.ndim)
-    objects = (
-        list(labels.objects) if isinstance(labels, Result) else objects_on(source, marks_of(labels))
-    )
+    marks = labels if isinstance(labels, Result) else marks_of(labels, source.shape)
+    objects, names = named_objects_on(source, marks, model is not None and model.structures)
+    if isinstance(marks, Result):
+        objects = list(marks.objects)  # with their scores
     judge = getattr(METHODS[model.method].code, "judge", None) if model and model.channels else None
     if model and judge:
         turn, unjudged, objects = Turn.facing(source.frames[0], model.direction), objects, []
@@ -50,19 +51,24 @@ def review(image: Any, labels: Any, model: Any = None, **layout: Any) -> Result:
                 )
             objects += map(turn.back.object, found)
     frames = len(source.frames) if source.timed else None
-    if model and model.names:
-        source = replace(source, raster=replace(source.raster, names=model.names))
-    return Result(source.frames[0].shape, tuple(objects), frames=frames, source=source)
+    notes = source.raster.notes + (marks.notes if isinstance(marks, Raster) else ())
+    source = source.with_names(dict(model.names) if model and model.names else names)
+    return Result(source.frames[0].shape, tuple(objects), notes, frames, source=source)
 
 
 def measure(result: Result) -> dict[str, list[Any]]:
-    """Columns with a row for each object, from its whole mask. Their names state the units."""
-    frames, names = result.source.frames, result.source.raster.names
-    objects = [
-        replace(item, scores=measures.measure(frames[item.frame or 0], item) | dict(item.scores))
-        for item in result.objects
-        if item.mask.any()
-    ]
+    """Columns with a row for each object, from its whole mask. Their names state the units.
+
+    Intensity is measured in every channel of the image, whichever were segmented.
+    """
+    source = result.source
+    names = source.raster.names
+    objects = []
+    for item in result.objects:
+        if item.mask.any():
+            picture = source.all_channels[item.frame or 0]
+            values = measures.measure(picture, item, source.spatial_axes)
+            objects.append(replace(item, scores=values | dict(item.scores)))
     table = replace(result, objects=tuple(objects)).table
     if names:
         table["name"] = [names.get(item.label, "") for item in objects]
@@ -108,16 +114,20 @@ def save(result: Result, path: str | PathLike[str]) -> None:
         table = measure(result)
         write_table(path, list(table), rows_of(table))
     elif suffix == ".zip":
-        write_rois(path, result.objects)
+        save_rois(result, path)
     elif suffix == ".geojson":
-        write_geojson(path, result.objects)
+        save_geojson(result, path)
     elif suffix == ".obj":
-        write_obj(
-            path, [(str(item.label), *surface_of(item)) for item in result.objects], raster.affine
-        )
+        save_surfaces(result, path)
     elif suffix == ".tps":
         if not (records := records_of(result, raster.path.name if raster.path else raster.name)):
             raise ValueError("This result has no landmarks. Only an active shape model gives them.")
         write_tps(path, records)
     else:
-        write_image(path, result.labels, raster)
+        write_image(path, result.labels, replace(raster, verbatim=True))
+
+
+def save_image(result: Result, path: Path, values: Array) -> None:
+    """Write one of a result's maps with the geometry of its image."""
+    source = result.source
+    write_image(path, values.reshape(source.shape), replace(source.raster, verbatim=False))

@@ -1,8 +1,8 @@
 """napari's readers for the files that its own reader fails on, or strips of geometry."""
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,17 @@ import numpy as np
 from ..compute.runtime import Array
 from ..compute.shapes.polygons import Outline
 from ..files import folders, models
-from ..files.images import read_image
+from ..files.images import labels_in, read_image, series_in
 from ..files.landmarks import read_tps
 from ..files.outlines import read_outlines
 from ..files.raster import Raster
-from ..layers.reading import SOURCE, affine_of
-from ..layers.writing import LayerData, kept_of, model_layer
+from ..layers.reading import OUTLINE_FILE, STACK_INDEX, Drawing
+from ..layers.writing import LayerData, model_layer
+from .drawings import outlines_on, with_axes
+from .images import Source
+from .showing import labels_layer_on, open_images, raster_layer, sources_of
+
+__all__ = ["raster_layer", "read_layers", "reader_for"]
 
 _MOST_LABEL_VALUES = 64
 
@@ -27,21 +32,44 @@ def reader_for(path: str | list[str]) -> Callable[..., list[LayerData]] | None:
 
 
 def read_layers(path: str | list[str]) -> list[LayerData]:
-    """Open files of any kind that we read, as layers with their geometry."""
-    paths = map(Path, [path] if isinstance(path, str) else path)
-    return [layer for one in paths for layer in _layers(one)]
+    """Open files of any kind that we read, as layers with their geometry.
+
+    Every image in a file is opened, with its labels. Labels and outlines go on their image.
+    """
+    layers: list[LayerData] = []
+    images: list[Raster] = []
+    for one in map(Path, [path] if isinstance(path, str) else path):
+        suffix = folders.suffix_of(one)
+        if suffix == models.SUFFIX:
+            layers.append(model_layer(models.load(one), one.stem))
+        elif suffix == ".tps":
+            layers += _specimens(one)
+        elif suffix in folders.OUTLINES:
+            layers += _drawings(read_outlines(one), one, _candidates(images))
+        else:
+            layers += _pixel_layers(one, images)
+    return layers
 
 
-def _layers(path: Path) -> list[LayerData]:
-    suffix = folders.suffix_of(path)
-    if suffix == models.SUFFIX:
-        return [model_layer(models.load(path), path.stem)]
-    if suffix == ".tps":
-        return _specimens(path)
-    if suffix in folders.OUTLINES:
-        return _drawings(read_outlines(path), path)
-    raster = read_image(path)
-    return [raster_layer(raster, folders.has_role(path) or _looks_labelled(raster.data))]
+def _candidates(images: list[Raster], scans_too: bool = False) -> Iterable[Source]:
+    """The images that labels or outlines may belong to: those just read, then the open ones."""
+    return chain(sources_of(reversed(images)), open_images(scans_too))
+
+
+def _pixel_layers(path: Path, images: list[Raster]) -> list[LayerData]:
+    """The layers of a file. Its images are added to ``images``, for later files to lie on."""
+    layers = []
+    is_medical = folders.suffix_of(path) in folders.MEDICAL
+    for series in series_in(path):
+        raster = replace(read_image(series, folders.has_role(path)), notes=())
+        if folders.has_role(path) or raster.verbatim or _looks_labelled(raster.data):
+            layers.append(labels_layer_on(raster, _candidates(images, is_medical)))
+            continue
+        layers.append(raster_layer(raster, as_labels=False))
+        images.append(raster)
+        for group in labels_in(series):
+            layers.append(labels_layer_on(read_image(group, as_labels=True), sources_of([raster])))
+    return layers
 
 
 def _looks_labelled(data: Any) -> bool:
@@ -53,70 +81,59 @@ def _looks_labelled(data: Any) -> bool:
     )
 
 
-def raster_layer(raster: Raster, as_labels: bool) -> LayerData:
-    """Channels other than RGB stay in one layer, on a first axis, as a model needs them all."""
-    data, axes, name = raster.data, raster.axes, folders.stem_of(Path(raster.name))
-    rgb = axes.endswith("C") and data.shape[-1] in (3, 4) and data.dtype == np.uint8
-    attributes = raster.layer_attributes
-    if "C" in axes and not rgb:
-        data = np.moveaxis(data, axes.index("C"), 0)
-        affine = np.eye(data.ndim + 1)
-        affine[1:, 1:] = affine[1:, 1:] if raster.affine is None else raster.affine
-        attributes = replace(raster, affine=affine).placing("C" + axes.replace("C", ""))
-    if isinstance(data, np.ndarray):
-        data = data.astype(
-            np.uint8 if data.dtype == bool else data.dtype.newbyteorder("="), copy=False
-        )
-    attributes |= {"name": name, "metadata": kept_of(raster)}
-    if as_labels and not rgb and data.dtype.kind in "iu":
-        return data, attributes, "labels"
-    return data, attributes | {"rgb": rgb}, "image"
+def _placed(
+    outlines: list[Outline], images: Iterable[Source]
+) -> tuple[list[Outline], dict[str, Any]]:
+    """Outlines along the axes of their layer, and the attributes that place it.
+
+    Outline files count in pixels, so they go on the topmost image that has their planes. Without
+    one, the layer names the axes along which they differ from the first plane.
+    """
+    is_flat = all(outline.vertices.shape[1] == 2 for outline in outlines)
+    for image in images:
+        if is_flat:  # tied to no plane, and so shown in all
+            return outlines, dict(image.display.with_axes("YX").attributes)
+        try:
+            found = outlines_on(image, Drawing(outlines))
+        except ValueError:
+            continue
+        display = image.display.for_all_channels()
+        return [with_axes(outline, display.axes) for outline in found], dict(display.attributes)
+    if not all(outline.axes for outline in outlines):
+        return outlines, {}
+    used = {axis for o in outlines for axis, value in zip(o.axes, o.vertices[0]) if value}
+    axes = "".join(axis for axis in "TZCP" if axis in used) + "YX"
+    labels = tuple(STACK_INDEX if axis == "P" else axis.lower() for axis in axes)
+    attributes = {"axis_labels": labels} if len(axes) > 2 else {}
+    return [with_axes(outline, axes) for outline in outlines], attributes
 
 
-def _image_on_top() -> Any:
-    napari = sys.modules.get("napari")
-    viewer = napari and napari.current_viewer()
-    layers = (
-        [layer for layer in viewer.layers if isinstance(layer, napari.layers.Image)]
-        if napari and viewer
-        else []
-    )
-    return layers[-1] if layers else None
+def _joined(outline: Outline) -> Array:
+    """napari takes holes as rings that are each closed, and joined to the first."""
+    first = outline.vertices
+    if not outline.rings:
+        return first
+    rings = (np.r_[first[:1], ring, ring[:1]] for ring in outline.rings)
+    return np.concatenate([first, *rings, first[:1]])
 
 
-def _placing(path: Path, ndim: int) -> dict[str, Any]:
-    """Outline files count in pixels, so they go where the pixels of the topmost image are."""
-    attributes = {"name": path.stem, "metadata": {SOURCE: {"path": path}}}
-    if (image := _image_on_top()) is None or image.ndim < ndim:
-        return attributes
-    return attributes | {
-        "affine": affine_of(image)[-ndim - 1 :, -ndim - 1 :],
-        "units": image.units[-ndim:],
-    }
-
-
-def _drawings(outlines: Sequence[Outline], path: Path) -> list[LayerData]:
+def _drawings(outlines: Sequence[Outline], path: Path, images: Iterable[Source]) -> list[LayerData]:
     if not outlines:
         raise ValueError(f"There are no outlines in {path.name}.")
-    ndim = max(outline.vertices.shape[1] for outline in outlines)
+    outlines, placement = _placed(list(outlines), images)
+    attributes = {"name": path.stem, "metadata": {OUTLINE_FILE: path}} | placement
     layers: list[LayerData] = []
-
-    def vertices(outline: Outline) -> Array:
-        """napari takes holes as rings that are each closed, and joined to the first."""
-        first = outline.vertices
-        parts = [first, *(np.r_[first[:1], ring, ring[:1]] for ring in outline.rings)]
-        joined = np.concatenate([*parts, first[: bool(outline.rings)]])
-        return np.pad(joined, ((0, 0), (ndim - joined.shape[1], 0)))
-
-    if points := [vertices(o) for o in outlines if o.kind == "point"]:
-        layers.append((np.concatenate(points), _placing(path, ndim) | {"size": 4}, "points"))
-    if shapes := [o for o in outlines if o.kind != "point"]:
+    if points := [outline.vertices for outline in outlines if outline.kind == "point"]:
+        layers.append((np.concatenate(points), attributes | {"size": 4}, "points"))
+    if shapes := [outline for outline in outlines if outline.kind != "point"]:
         look = {
-            "shape_type": [o.kind for o in shapes],
+            "shape_type": [outline.kind for outline in shapes],
+            "features": {"label": [o.number for o in shapes], "name": [o.name for o in shapes]},
+            "feature_defaults": {"label": 0, "name": ""},
             "face_color": "transparent",
             "edge_color": "yellow",
         }
-        layers.append(([vertices(o) for o in shapes], _placing(path, ndim) | look, "shapes"))
+        layers.append((list(map(_joined, shapes)), attributes | look, "shapes"))
     return layers
 
 
@@ -145,12 +162,14 @@ def _specimens(path: Path) -> list[LayerData]:
         layers.append((stack, {"name": f"{path.stem} images", "axis_labels": labels}, "image"))
         attributes: dict[str, Any] = {
             "name": path.stem,
-            "metadata": {SOURCE: {"path": path}},
+            "metadata": {OUTLINE_FILE: path},
             "axis_labels": labels,
         }
-    elif len(records) == 1 and (image := _image_on_top()):
-        ndim = records[0].points.shape[1]
-        shapes, attributes = [tuple(image.level_shapes[0][-ndim:])], _placing(path, ndim)
+    elif len(records) == 1 and (image := next(iter(open_images()), None)):
+        axes = "ZYX"[-records[0].points.shape[1] :]
+        shapes = [tuple(image.sizes.get(axis, 1) for axis in axes)]
+        attributes = {"name": path.stem, "metadata": {OUTLINE_FILE: path}}
+        attributes |= image.display.with_axes(axes).attributes
     else:
         raise ValueError(
             "TPS landmarks count from the bottom of their image, and "
@@ -162,7 +181,7 @@ def _specimens(path: Path) -> list[LayerData]:
         for frame, (record, shape) in enumerate(zip(records, shapes))
         for number, point in enumerate(record.pixels(shape), 1)
         if not np.isnan(point).any()
-    ])  # fmt: skip
+    ]).reshape(-1, 2 + records[0].points.shape[1])  # fmt: skip
     attributes |= {
         "features": {"landmark": rows[:, 0].astype(int)},
         "size": max(shapes[0]) / 90,

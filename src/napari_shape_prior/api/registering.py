@@ -97,11 +97,11 @@ def register(
 def _by_headers(fixed: Source, moving: Source) -> Affine:
     """Where the images' origins and directions say that they lie to each other."""
     first, second, ndim = fixed.frames[0], moving.frames[0], fixed.frames[0].ndim
-    if fixed.raster.affine is None or moving.raster.affine is None:
+    ours, theirs = fixed.spatial_affine, moving.spatial_affine
+    if ours is None or theirs is None:
         return Affine(np.eye(ndim), np.zeros(ndim))
-    theirs = moving.raster.affine.copy()
     theirs[:-1] *= converted(1, second.unit, first.unit)
-    pixels = Affine.of(np.linalg.solve(theirs, fixed.raster.affine))
+    pixels = Affine.of(np.linalg.solve(theirs, ours))
     spacing = second.measured_in(
         first.pixel and converted(first.pixel, first.unit, second.unit)
     ).spacing

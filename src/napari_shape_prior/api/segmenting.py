@@ -18,8 +18,10 @@ from ..compute.starts import Start
 from ..compute.timelapse import follow
 from ..files.models import Model, load
 from ..layers.reading import Drawing
-from .images import Layout, Source, fitted_to, opened, source_of
-from .marks import marks_of, objects_on, outlines_on
+from .drawings import outlines_on, with_axes
+from .images import Layout, Source, fitted_to, source_of
+from .marks import marks_of, named_objects_on
+from .opening import opened
 
 
 def segment(
@@ -44,7 +46,8 @@ def segment(
         A trained model or its file. Without one, the contours follow the image alone.
     starts
         A label array, points as (n, ndim), a list of polygons, a Points, Shapes or Labels layer,
-        or a file. Start k becomes label k. An earlier result is run on from where it stopped.
+        or a file. Start k becomes label k, and so does part k of a mask with a single value.
+        An earlier result is run on from where it stopped.
         Without starts, a model finds the objects itself.
     method
         ``"level-set"`` or ``"snake"``, for a manifold model or none.
@@ -53,7 +56,7 @@ def segment(
     axes
         One of T, C, Z, Y and X for each axis, such as ``"TYX"`` for a time-lapse.
     channels
-        The indices of the channels to use.
+        The indices of the channels to segment. ``measure`` gives the intensity of all.
     pins
         Points through which snakes must pass, or at which the nearest landmarks are held.
     **options
@@ -124,18 +127,19 @@ def segmenting(
     )
     pinned = turn.points(_pins(source, pins)) * frames[0].spacing
 
-    named = replace(
-        source,
-        raster=replace(source.raster, names=model.names if model else {}),
-        tps_scale=model.tps_scale if model else None,
-    )
+    structures = model is not None and model.structures
+    names = dict(model.names) if model else {}
 
     def one(picture: Picture, begun: list[Start] | None) -> Solver[Result]:
         method, body = (METHODS[model.method], model.body) if model else (None, None)
         return segment_with(method, body, picture, begun, options, pinned)
 
     def placed(result: Result) -> Result:
-        result = replace(turn.back.result(result), source=named)
+        result = replace(
+            turn.back.result(result),
+            problems=(*result.problems, *source.raster.notes),
+            source=replace(source.with_names(names), tps_scale=model.tps_scale if model else None),
+        )
         if result.details is None:
             return result
         from .fusing import Fusion
@@ -150,16 +154,13 @@ def segmenting(
         begun = None
         if starts is not None:
             settled = isinstance(starts, Result)
-            begun = [
-                Start(turn.object(item), frames[0].spacing, settled)
-                for item in objects_on(source, starts)
-            ]
+            objects, own_names = named_objects_on(source, starts, structures)
+            names.update({} if names else own_names)
+            begun = [Start(turn.object(item), frames[0].spacing, settled) for item in objects]
             if not begun:
                 raise ValueError("The starts are empty. Click or outline at least one object.")
         steps = (
-            follow(frames, begun, one, not (model and model.structures))
-            if source.timed
-            else one(frames[0], begun)
+            follow(frames, begun, one, not structures) if source.timed else one(frames[0], begun)
         )
         result = yield from relay(steps, restate)
         if begun and not result.objects:
@@ -178,6 +179,5 @@ def _pins(source: Source, pins: Any) -> Array:
     )
     if not isinstance(marks, Drawing):
         raise TypeError("Give pins as points: an array of shape (n, ndim), or a Points layer.")
-    return np.concatenate(
-        [np.empty((0, ndim)), *(o.vertices[:, -ndim:] for o in outlines_on(source, marks))]
-    )
+    pinned = (with_axes(outline, source.spatial_axes) for outline in outlines_on(source, marks))
+    return np.concatenate([np.empty((0, ndim)), *(outline.vertices for outline in pinned)])

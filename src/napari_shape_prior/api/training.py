@@ -1,8 +1,7 @@
 """Gather examples from arrays, layers or folders, and train a model on them."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,21 +17,27 @@ from ..compute.results import Object, Result
 from ..compute.solving import Solver, State, finish
 from ..files.landmarks import Record
 from ..files.models import Model
-from ..files.raster import Raster
+from ..files.raster import Raster, Series
 from ..files.units import converted
 from ..layers.reading import Drawing, title_of
-from .images import Layout, Source, as_raster, source_of
-from .marks import grid_for, landmarks_on, marks_of, objects_on
+from .drawings import landmarks_on
+from .images import Layout, Source, source_of
+from .marks import grid_for, marks_of, named_objects_on
+from .opening import as_raster
 from .pairing import paired
 
 
 @dataclass(frozen=True, eq=False)
 class Gathered:
-    """Examples on one scale and facing one way, and the names of their label values."""
+    """Examples on one scale and facing one way, and the names of their label values.
+
+    ``skipped`` are the files without a partner. ``notes`` say what was left out of the others.
+    """
 
     examples: list[Example]
     names: dict[int, str]
     skipped: list[str]
+    notes: list[str] = field(default_factory=list)
 
 
 def train(
@@ -102,6 +107,7 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     )
     if gathered.skipped:
         summary += f" Left out, for want of a partner: {', '.join(gathered.skipped)}."
+    summary = " ".join([summary, *gathered.notes])
     channels = first.channels * examples[0].has_image
     names = gathered.names if structures else {}
     spacing = tuple(first.spacing.tolist())
@@ -126,19 +132,22 @@ def gather(
 ) -> Solver[Gathered]:
     examples: list[Example] = []
     names: dict[int, str] = {}
+    notes: list[str] = []
     for number, (image, labels) in enumerate(pairs):
         yield State("Reading the examples", 0)
         name = _name(image, labels, number)
-        examples += _examples(name, image, labels, layout, names)
+        examples += _examples(name, image, labels, layout, names, notes)
     if not any(example.objects for example in examples):
         raise ValueError("The labels are empty. Outline some objects first.")
-    return Gathered(_alike(examples), names, skipped)
+    return Gathered(_alike(examples), names, skipped, list(dict.fromkeys(notes)))
 
 
 def _name(image: Any, labels: Any, number: int) -> str:
     for value in (image, labels):
         if isinstance(value, str | PathLike):
             return Path(value).name
+        if isinstance(value, Series):
+            return f"{value.path.name} {value.name}".rstrip()
         if isinstance(value, Raster | Drawing):
             return title_of(value.name)
 
@@ -146,8 +155,9 @@ def _name(image: Any, labels: Any, number: int) -> str:
 
 
 def _examples(
-    name: str, image: Any, labels: Any, layout: Layout, names: dict[int, str]
+    name: str, image: Any, labels: Any, layout: Layout, names: dict[int, str], notes: list[str]
 ) -> Iterator[Example]:
+    """One example for each outlined frame. ``names`` and ``notes`` are added to."""
     raster = None if image is None else as_raster(image, name)
     marks = (
         labels
@@ -160,10 +170,11 @@ def _examples(
         source = source_of(grid_for(marks), layout)
     else:
         if isinstance(marks, Result) and marks.frames:
-            layout = replace(layout, axes=marks.source.raster.axes)
+            layout = replace(layout, axes=marks.source.axes)
         fewer = isinstance(marks, Raster) and len(marks.data.shape) < len(raster.data.shape)
         source = source_of(raster, layout, len(raster.data.shape) - 1 if fewer else None)
     objects = _objects(source, marks, names)
+    notes += [note for read in (raster, marks) if isinstance(read, Raster) for note in read.notes]
     scale = marks.scale if isinstance(marks, Record) and marks.scale else np.nan
     for frame, picture in enumerate(source.frames):
         own = tuple(item for item in objects if (item.frame or 0) == frame)
@@ -184,13 +195,13 @@ def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:
         and all(o.kind != "polygon" for o in marks.outlines)
     ):
         return landmarks_on(source, marks)
-    objects = objects_on(source, marks)
-    own = dict(marks.names) if isinstance(marks, Raster) else {}
-    if isinstance(marks, Drawing) and all(
-        o.name and not o.name[0].isdigit() for o in marks.outlines
-    ):
-        own = {k: outline.name for k, outline in enumerate(marks.outlines, 1)}
-    if not own or max(Counter(own.values()).values()) > 1:
+    # Whether one value is a structure or many objects shows only across all the examples.
+    objects, own = named_objects_on(source, marks, structures=True)
+    # A name is that of a structure if no frame has it twice. Otherwise it is a class.
+    in_frames = [(own[item.label], item.frame) for item in objects if item.label in own]
+    if len(set(in_frames)) < len(in_frames):
+        return objects
+    if isinstance(marks, Drawing) and len(in_frames) < len(objects):
         return objects
     values = {name: value for value, name in names.items()}
     for value, name in own.items():

@@ -9,8 +9,13 @@ from scipy import ndimage
 
 from .grid import corners
 from .picture import Picture
-from .results import Object, without_overlap
+from .results import Object, objects_in, without_overlap
 from .runtime import Array
+
+_STRAY_PIXELS = 20
+_STRAY_FRACTION = 0.02
+"""A part of a mask is a slip of the brush, or noise, if it has both fewer pixels than the first
+and less than this fraction of those of the largest part. Small cells and one-pixel seeds stay."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,24 +32,36 @@ class Example:
     scale: float = np.nan
 
 
-def pieces(item: Object) -> list[Object]:
-    """The connected parts of an object, without specks."""
+def connected_parts(item: Object) -> list[Object]:
+    """The parts of an object that do not touch, not even at a corner, in reading order."""
     parts, count = ndimage.label(item.mask, np.ones((3,) * item.mask.ndim))
     if count == 1:
         return [item]
-    sizes = np.bincount(parts.ravel())[1:]
-    found = []
-    for k, inner in enumerate(ndimage.find_objects(parts), 1):
-        if sizes[k - 1] >= 0.1 * sizes.max():
-            box = tuple(slice(s.start + t.start, s.start + t.stop) for s, t in zip(item.box, inner))
-            found.append(Object(item.label, box, parts[inner] == k))
-    return found
+    first = corners(item.box)[0]
+    return [
+        replace(part.moved(first), label=item.label, frame=item.frame) for part in objects_in(parts)
+    ]
+
+
+def pieces(item: Object) -> list[Object]:
+    """The main parts of an object: those with at least a tenth of the pixels of its largest."""
+    parts = connected_parts(item)
+    largest = max((part.mask.sum() for part in parts), default=0)
+    return [part for part in parts if part.mask.sum() >= 0.1 * largest]
+
+
+def separate_objects(item: Object) -> list[Object]:
+    """The objects that one value marks: its connected parts, without stray pixels."""
+    parts = connected_parts(item)
+    largest = max((part.mask.sum() for part in parts), default=0)
+    least = min(_STRAY_PIXELS, _STRAY_FRACTION * largest)
+    return [part for part in parts if part.mask.sum() >= least]
 
 
 def as_instances(examples: Sequence[Example]) -> list[Example]:
     """Split the objects of images in which one value marks them all, as in a 0/255 mask."""
     return [
-        replace(example, objects=tuple(pieces(example.objects[0])))
+        replace(example, objects=tuple(separate_objects(example.objects[0])))
         if len(example.objects) == 1
         else example
         for example in examples

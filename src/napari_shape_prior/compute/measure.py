@@ -15,8 +15,11 @@ from .shapes.distance import Shape, level_of, surface_of
 from .shapes.polygons import arc_lengths, rings_of
 
 
-def measure(picture: Picture, item: Object) -> dict[str, float]:
-    """Size, boundary, midline, position and mean intensities, named with their units."""
+def measure(picture: Picture, item: Object, axes: str = "") -> dict[str, float]:
+    """Size, boundary, midline, position and mean intensities, named with their units.
+
+    ``axes`` names those of the picture, if they are not in the order z, y, x.
+    """
     unit, pixel, ndim = picture.length_unit, picture.pixel or 1.0, picture.ndim
     spacing = picture.spacing * pixel
     if ndim == 2:
@@ -28,12 +31,14 @@ def measure(picture: Picture, item: Object) -> dict[str, float]:
     line = item.curve * picture.spacing if item.curve is not None and not item.closed else None
     length = arc_lengths(midline(Shape.of(item, picture.spacing)) if line is None else line)[-1]
     centre = (np.argwhere(item.mask).mean(0) + corners(item.box)[0]) * spacing
-    means = picture.read(item.box)[0][:, item.mask].mean(1, dtype=np.float64)
+    centres = dict(zip(axes.lower() or "zyx"[-ndim:], centre))
+    pixels = np.asarray(picture.data[item.box])[item.mask]
+    means = np.atleast_1d(pixels.mean(0, dtype=np.float64))
     values = {
         (f"area_{unit}2" if ndim == 2 else f"volume_{unit}3"): item.mask.sum() * spacing.prod(),
         (f"perimeter_{unit}" if ndim == 2 else f"surface_{unit}2"): boundary,
         f"midline_length_{unit}": length * pixel,
-        **{f"centre_{axis}_{unit}": value for axis, value in zip("zyx"[-ndim:], centre)},
+        **{f"centre_{axis}_{unit}": centres[axis] for axis in "zyx"[-ndim:]},
         **{f"mean_intensity_channel_{k}": value for k, value in enumerate(means)},
     }
     return {name: float(value) for name, value in values.items()}

@@ -37,6 +37,16 @@ class Turn:
         shape = tuple(self.shape[k] for k in self.order)
         return Turn(tuple(order), tuple(self.flips[k] for k in order), shape)
 
+    @property
+    def matrix(self) -> Array:
+        """The affine from an old index to the new one."""
+        ndim = len(self.order)
+        shift = self.points(np.zeros(ndim))
+        out = np.eye(ndim + 1)
+        out[:-1, :-1] = (self.points(np.eye(ndim)) - shift).T
+        out[:-1, -1] = shift
+        return out
+
     def array(self, array: Array) -> Array:
         """Turn the first axes of an array."""
         turned = array.transpose(*self.order, *range(len(self.order), array.ndim))

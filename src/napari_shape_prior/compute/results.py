@@ -115,6 +115,22 @@ def overlapping(objects: Sequence[Object]) -> Iterator[tuple[int, int, Array]]:
             yield i, j, both
 
 
+def best_overlaps(before: Sequence[Object], after: Sequence[Object]) -> dict[int, int]:
+    """Match two lists one to one, most shared pixels first: each index of ``after`` to its own."""
+    pairs = [
+        (int(both.sum()), j - len(before), i)
+        for i, j, both in overlapping([*before, *after])
+        if i < len(before) <= j
+    ]
+    matches: dict[int, int] = {}
+    taken = set()
+    for _, later, earlier in sorted(pairs, reverse=True):
+        if later not in matches and earlier not in taken:
+            matches[later] = earlier
+            taken.add(earlier)
+    return matches
+
+
 def without_overlap(objects: list[Object]) -> list[Object]:
     """Give each shared pixel to the object in which it lies deepest, or the first on a tie."""
     depths: dict[int, Array] = {}
@@ -150,8 +166,10 @@ class Result:
 
     @property
     def placement(self) -> dict[str, Any]:
-        """Keyword arguments that put a napari layer of this result on its source."""
-        return self.source.raster.layer_attributes if self.source else {}
+        """Keyword arguments that put a napari layer with the axes of ``labels`` on its source."""
+        if self.source is None:
+            return {}
+        return dict(self.source.display.with_axes(self.source.raster.axes).attributes)
 
     @cached_property
     def labels(self) -> Array:
@@ -163,6 +181,8 @@ class Result:
             present = [item for item in self.objects if (item.frame or 0) == frame]
             for item in without_overlap(present):
                 plane[item.box][item.mask] = item.label
+        if self.source is not None:  # a single slice is segmented in 2D, but keeps its axis here
+            return out.reshape(self.source.shape)
         return out if self.frames else out[0]
 
     @property

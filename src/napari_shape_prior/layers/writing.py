@@ -6,29 +6,89 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..compute.axes import arranged, arranged_affine, arranged_points, without
 from ..compute.grid import corners
 from ..compute.results import Object, Result
 from ..compute.runtime import Array
 from ..compute.shapes.distance import surface_of
 from ..files.models import Model
 from ..files.raster import Raster
-from .reading import DERIVED, MODEL, RESULT, SOURCE
+from .display import Display
+from .reading import DERIVED, MODEL, RESULT, SOURCE, Origin
 
 LayerData: TypeAlias = tuple[Any, dict[str, Any], str]
 
 _MOST_DENSE_ROWS = 100_000
 
 
-def kept_of(raster: Raster) -> dict[str, Any]:
-    """The metadata by which a layer remembers its file."""
-    return {
-        SOURCE: {
-            "anatomical": raster.anatomical,
-            "header": raster.header,
-            "names": raster.names,
-            "path": raster.path,
-        }
-    }
+def origin_of(raster: Raster, display: Display) -> Origin:
+    """What a layer remembers of a raster that has the axes of a label image."""
+    axes = without(display.axes, "C")
+    own = () if raster.affine is None else (raster.affine, *raster.other_affines)
+    affines = [arranged_affine(affine, raster.axes, axes) for affine in own]
+    file = replace(
+        raster,
+        data=None,
+        axes=display.axes,
+        affine=affines[0] if affines else None,
+        other_affines=tuple(affines[1:]),
+        result=None,
+    )
+    return Origin(file, display)
+
+
+def _display_for(result: Result) -> Display:
+    """Where the layers of a result go: on its image, in all of its channels."""
+    if result.source is not None:
+        return result.source.display.for_all_channels()
+    axes = _object_axes(result)
+    return Display(axes, np.eye(len(axes) + 1), {})
+
+
+def _object_axes(result: Result) -> str:
+    if result.source is not None:
+        return result.source.object_axes
+    return ("T" if result.frames else "") + "ZYX"[-len(result.shape) :]
+
+
+def _axes_in(layer: Any, result: Result) -> str:
+    """The axes of a layer that shows a result, be it one that we added or the user's own."""
+    forms = [_display_for(result).axes, _object_axes(result)]
+    if result.source is not None:
+        forms += [result.source.display.axes, result.source.raster.axes, result.source.spatial_axes]
+    return next(axes for axes in forms if len(axes) == layer.ndim)
+
+
+def _pixels_along(result: Result, values: Array, axes: str) -> Array:
+    """An array with as many pixels as the labels of a result, along the axes of a layer."""
+    shape = (result.frames, *result.shape) if result.frames else result.shape
+    return arranged(values.reshape(shape), _object_axes(result), axes)
+
+
+def _points_along(result: Result, item: Object, vertices: Array, axes: str) -> Array:
+    """Vertices (n, spatial axes) of an object, along the axes of a layer."""
+    return arranged_points(in_frame(item, vertices), _object_axes(result), axes)
+
+
+def points_in_layer(layer: Any, result: Result, item: Object, vertices: Array) -> Array:
+    """Vertices (n, spatial axes) of one of a result's objects, in a layer's data coordinates."""
+    return _points_along(result, item, vertices, _axes_in(layer, result))
+
+
+def labels_in_layer(layer: Any, result: Result) -> Array:
+    """The data of a result's Labels layer, as painted by now, with the axes of its ``labels``."""
+    own = result.source.raster.axes if result.source else _object_axes(result)
+    return arranged(np.asarray(layer.data), _axes_in(layer, result), "C" + own).max(0)
+
+
+def pixels_layer(result: Result, values: Array, attributes: dict[str, Any], kind: str) -> LayerData:
+    """An Image or Labels layer, on a result's image, of an array like the result's labels."""
+    display = _display_for(result)
+    if result.source is not None:
+        raster = replace(result.source.raster, notes=(), lossy=False, verbatim=kind == "labels")
+        metadata = attributes.get("metadata", {}) | {SOURCE: origin_of(raster, display)}
+        attributes = attributes | {"metadata": metadata}
+    return _pixels_along(result, values, display.axes), {**attributes, **display.attributes}, kind
 
 
 def features_of(result: Result) -> dict[str, list[Any]]:
@@ -44,17 +104,16 @@ def features_of(result: Result) -> dict[str, list[Any]]:
 
 
 def labels_layer(result: Result, name: str) -> LayerData:
-    metadata = {RESULT: result} | (kept_of(result.source.raster) if result.source else {})
     hulls = len(result.shape) == 2 and any(
         o.points is not None and o.curve is None for o in result.objects
     )
     attributes = {
         "name": name,
         "features": features_of(result),
-        "metadata": metadata,
+        "metadata": {RESULT: result},
         "visible": not hulls,
     }
-    return result.labels.copy(), attributes | result.placement, "labels"
+    return pixels_layer(result, result.labels.copy(), attributes, "labels")
 
 
 def in_frame(item: Object, vertices: Array) -> Array:
@@ -63,6 +122,7 @@ def in_frame(item: Object, vertices: Array) -> Array:
 
 
 def curves_layer(result: Result, name: str) -> LayerData:
+    display = _display_for(result)
     items = [item for item in result.objects if item.curve is not None]
     attributes = {
         "name": name,
@@ -71,13 +131,18 @@ def curves_layer(result: Result, name: str) -> LayerData:
         "metadata": {RESULT: result},
         "face_color": "transparent",
         "edge_color": "yellow",
-        "ndim": len(result.shape) + bool(result.frames),
+        "ndim": len(display.axes),
     }
-    curves = [in_frame(item, item.curve) for item in items if item.curve is not None]
-    return curves, attributes | result.placement, "shapes"
+    curves = [
+        _points_along(result, item, item.curve, display.axes)
+        for item in items
+        if item.curve is not None
+    ]
+    return curves, {**attributes, **display.attributes}, "shapes"
 
 
 def points_layer(result: Result, name: str) -> LayerData:
+    display = _display_for(result)
     found = [(item, item.points) for item in result.objects if item.points is not None]
     features = {
         "label": [item.label for item, points in found for _ in points],
@@ -92,24 +157,25 @@ def points_layer(result: Result, name: str) -> LayerData:
     }
     if len(found[0][1]) < 40:
         attributes["text"] = {"string": "{landmark}", "color": "red", "anchor": "upper_left"}
-    vertices = np.concatenate([in_frame(item, points) for item, points in found])
-    return vertices, attributes | result.placement, "points"
+    vertices = np.concatenate([_points_along(result, *pair, display.axes) for pair in found])
+    return vertices, {**attributes, **display.attributes}, "points"
 
 
 def surface_layer(result: Result, name: str) -> LayerData:
     """One mesh of all objects in a volume, coloured by label."""
+    display = _display_for(result)
     vertices, faces, values = [], [], []
     count = 0
     for item in result.objects:
         points, triangles = surface_of(item)
-        vertices.append(in_frame(item, points))
+        vertices.append(_points_along(result, item, points, display.axes))
         faces.append(triangles + count)
         values.append(np.full(len(points), float(item.label)))
         count += len(points)
     mesh = tuple(np.concatenate(part) for part in (vertices, faces, values))
     top = max(item.label for item in result.objects) + 1
     attributes = {"name": name, "colormap": "turbo", "contrast_limits": (0, top)}
-    return mesh, attributes | result.placement, "surface"
+    return mesh, {**attributes, **display.attributes}, "surface"
 
 
 def layers_of(result: Result, name: str, surface: bool = False) -> list[LayerData]:
@@ -122,7 +188,7 @@ def layers_of(result: Result, name: str, surface: bool = False) -> list[LayerDat
             "visible": False,
             "metadata": {DERIVED: True},
         }
-        layers.append((values, look | result.placement, "image"))
+        layers.append(pixels_layer(result, values, look, "image"))
     layers.append(labels_layer(result, name))
     if any(item.curve is not None for item in result.objects):
         layers.append(curves_layer(result, f"{name} curves"))
@@ -152,21 +218,43 @@ def with_points(result: Result, points: Array) -> Result:
     counts = [0 if item.points is None else len(item.points) for item in result.objects]
     if not sum(counts) or sum(counts) != len(points):
         raise ValueError("Points of the fit were added or deleted. Undo that, or fit again.")
-    parts = np.split(np.array(points)[:, -len(result.shape) :], np.cumsum(counts)[:-1])
+    spatial = without(_object_axes(result), "T")
+    points = arranged_points(np.array(points), _display_for(result).axes, spatial)
+    parts = np.split(points, np.cumsum(counts)[:-1])
     return replace(
         result, objects=tuple(replace(o, points=p) for o, p in zip(result.objects, parts))
     )
 
 
+def adopt(layer: Any, result: Result) -> None:
+    """Make a user's Labels layer that of the result which was read from it.
+
+    Where reading gave other values, as for the objects of a binary mask, the layer is repainted,
+    in one step that can be undone.
+    """
+    layer.metadata[RESULT] = result
+    shown = labels_in_layer(layer, result)
+    if shown.shape != result.labels.shape or set(np.unique(shown)) == set(np.unique(result.labels)):
+        return
+    if result.labels.max() > np.iinfo(layer.data.dtype).max:
+        layer.data = layer.data.astype(result.labels.dtype)
+    values = _pixels_along(result, result.labels, _axes_in(layer, result))
+    values = np.broadcast_to(values, layer.data.shape)
+    changed = np.nonzero(values != layer.data)
+    layer.data_setitem(changed, values[changed].astype(layer.data.dtype))
+
+
 def paint_in(layer: Any, objects: Sequence[Object], instead_of: int = 0) -> None:
     """Add objects to a Labels layer, on its empty pixels only, in one step that can be undone."""
+    result = layer.metadata.get(RESULT)
     with layer.block_history():
         if instead_of:
             layer.data_setitem(np.nonzero(layer.data == instead_of), 0)
         for item in objects:
-            pixels = in_frame(item, np.argwhere(item.mask) + corners(item.box)[0])
+            pixels = np.argwhere(item.mask) + corners(item.box)[0]
+            pixels = points_in_layer(layer, result, item, pixels).astype(int)
             layer.data_setitem(tuple(pixels[layer.data[tuple(pixels.T)] == 0].T), item.label)
-    if result := layer.metadata.get(RESULT):
+    if result:
         kept = (*(item for item in result.objects if item.label != instead_of), *objects)
         layer.metadata[RESULT] = replace(result, objects=kept)
         layer.features = features_of(layer.metadata[RESULT])

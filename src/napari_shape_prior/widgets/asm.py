@@ -8,10 +8,15 @@ from ..api.measuring import save
 from ..api.segmenting import segmenting
 from ..compute.results import Result
 from ..layers.reading import RESULT
-from ..layers.writing import layers_of, renew, with_points
+from ..layers.writing import labels_in_layer, layers_of, points_in_layer, renew, with_points
 from .controls import file_to_write, side_by_side
 from .modes import Modes
 from .segmenting import SegmentingPanel
+
+
+def _is_painted(layer: Any) -> bool:
+    result = layer.metadata[RESULT]
+    return not np.array_equal(labels_in_layer(layer, result), result.labels)
 
 
 class AsmPanel(SegmentingPanel):
@@ -50,14 +55,14 @@ class AsmPanel(SegmentingPanel):
     def _dragged(self, event: Any) -> None:
         layer = self.layer_shown("Points")
         if event.action == "changed" and event.source is layer and self.result is not None:
-            known = np.concatenate(
-                [item.points for item in self.result.objects if item.points is not None]
-            )
+            known = np.concatenate([
+                points_in_layer(layer, self.result, item, item.points)
+                for item in self.result.objects
+                if item.points is not None
+            ])  # fmt: skip
             if (
                 len(known) == len(layer.data)
-                and (
-                    moved := np.flatnonzero((layer.data[:, -known.shape[1] :] != known).any(1))
-                ).size
+                and (moved := np.flatnonzero((layer.data != known).any(1))).size
             ):
                 self.pinned.update(moved.tolist())
                 self._stale = True
@@ -86,12 +91,7 @@ class AsmPanel(SegmentingPanel):
         self.result = result
         for new in layers_of(result, ""):
             layer = self.layer_shown(new[2].capitalize())
-            painted = (
-                new[2] == "labels"
-                and layer is not None
-                and not np.array_equal(layer.data, layer.metadata[RESULT].labels)
-            )
-            if layer is not None and not painted:
+            if layer is not None and not (new[2] == "labels" and _is_painted(layer)):
                 renew(layer, new)
         self.layer_shown("Points").face_color = [
             "red" if k in self.pinned else "yellow"

@@ -4,7 +4,9 @@ from typing import Any
 
 from ..api.fusing import Fusion
 from ..compute.results import Result
+from ..compute.runtime import Array
 from ..layers.reading import DERIVED
+from ..layers.writing import add_layer, pixels_layer
 from .controls import Choice, side_by_side
 from .segmenting import SegmentingPanel
 
@@ -61,21 +63,20 @@ class AtlasPanel(SegmentingPanel):
     def _show_atlas(self) -> None:
         fusion, name = self._fusion(), self.atlases.value
         image, labels = fusion.warped(name)
-        look = fusion.placement | {"metadata": {DERIVED: True}}
-        self.viewer.add_image(image, name=f"{name} warped", colormap="green", opacity=0.5, **look)
-        self.viewer.add_labels(labels, name=f"{name} warped labels", **look).contour = 1
+        look = {"name": f"{name} warped", "colormap": "green", "opacity": 0.5}
+        self._add(image, look, "image")
+        self._add(labels, {"name": f"{name} warped labels"}, "labels").contour = 1
+
+    def _add(self, values: Array, look: dict[str, Any], kind: str) -> Any:
+        attributes = look | {"metadata": {DERIVED: True}}
+        return add_layer(self.viewer, pixels_layer(self._fusion(), values, attributes, kind))
 
     def _show_probability(self) -> None:
-        fusion = self._fusion()
+        probability = self._fusion().probability(self.values.value)
         look = {
+            "name": f"{self.values.currentText()} probability",
             "colormap": "magma",
             "blending": "additive",
             "contrast_limits": (0, 1),
-            "metadata": {DERIVED: True},
         }
-        self.viewer.add_image(
-            fusion.probability(self.values.value),
-            name=f"{self.values.currentText()} probability",
-            **look,
-            **fusion.placement,
-        )
+        self._add(probability, look, "image")

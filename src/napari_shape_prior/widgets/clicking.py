@@ -7,7 +7,7 @@ import numpy as np
 from qtpy.QtWidgets import QCheckBox
 
 from ..compute.shapes.polygons import Outline
-from ..layers.reading import Drawing
+from ..layers.reading import Drawing, axes_labelled
 
 
 class ClickMode(QCheckBox):
@@ -44,8 +44,8 @@ class ClickMode(QCheckBox):
             self._clicked_at(position)
 
 
-def click_on(image: Any, position: tuple[float, ...]) -> Drawing:
-    """A position in the world, as a start in the pixels of an Image layer."""
-    return Drawing(
-        [Outline("point", np.array([image.world_to_data(position)], float))], name="the click"
-    )
+def click_on(layer: Any, position: tuple[float, ...]) -> Drawing:
+    """A position in the world, as a start in the pixels of an Image or Labels layer."""
+    pixel = np.array([layer.world_to_data(position)], float)
+    click = Outline("point", pixel, axes=axes_labelled(layer.axis_labels))
+    return Drawing([click], name="the click")
