@@ -46,13 +46,13 @@ def kernel(function: Function) -> Function:
 
 
 def routine(function: Function) -> Function:
-    """Compile a loop that kernels call, once for all of them. It may allocate no array."""
-    return _cached_jit(function, _nrt=False)
+    """Compile a loop that kernels call, once for all of them."""
+    return _cached_jit(function)
 
 
 def helper(function: Function) -> Function:
     """Compile a small function into the kernels that call it."""
-    options: dict[str, Any] = {"forceinline": True, "_nrt": False}
+    options: dict[str, Any] = {"forceinline": True}
     compiled: Any = numba.njit(fastmath=_FAST, error_model="numpy", **options)
     return compiled(function)
 
