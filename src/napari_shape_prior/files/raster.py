@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..compute.results import Result
 from ..compute.runtime import Array
 
@@ -34,7 +32,6 @@ class Raster:
     ``affine`` takes an index along the axes other than C to the world, in the same order of
     axes. For medical files the world is LPS, and ``anatomical`` is set. ``header`` is what the
     format's library needs to write a result like it. ``names`` are those of label values.
-    A layer has the attributes that place it as ``placement``, which amount to ``in_viewer``.
     ``result`` is what labels were painted from; it has the whole masks of objects that overlap.
 
     ``affine`` is None if the file has no geometry. ``other_affines`` are further placements that
@@ -52,32 +49,8 @@ class Raster:
     names: Mapping[int, str] = field(default_factory=dict)
     name: str = "the image"
     path: Path | None = None
-    placement: Mapping[str, Any] = field(default_factory=dict)
-    in_viewer: Array | None = None
     result: Result | None = None
     notes: tuple[str, ...] = ()
     other_affines: tuple[Array, ...] = ()
     lossy: bool = False
     verbatim: bool = False
-
-    @property
-    def layer_attributes(self) -> dict[str, Any]:
-        """What puts a napari layer on this raster."""
-        if self.placement or self.affine is None:
-            return dict(self.placement)
-        return self.placing(self.axes.replace("C", ""))
-
-    def placing(self, letters: str) -> dict[str, Any]:
-        """The affine as a layer's attributes, given the letters of the axes that it covers."""
-        assert self.affine is not None
-        units = tuple(self.unit if self.unit and a in "ZYX" else "pixel" for a in letters)
-        attributes: dict[str, Any] = (
-            {"units": units, "axis_labels": tuple(letters.lower())} if letters else {}
-        )
-        linear = self.affine[:-1, :-1]
-        if np.allclose(linear, np.diag(np.abs(np.diag(linear))), atol=0):
-            return attributes | {
-                "scale": np.diag(linear).copy(),
-                "translate": self.affine[:-1, -1].copy(),
-            }
-        return attributes | {"affine": self.affine}
