@@ -28,6 +28,8 @@ nav:
   - scripting.md
   - batches.md
   - formats.md
+  - labels.md
+  - outlines.md
   - mathematics.md
   - benchmarks.md
   - architecture.md

@@ -11,7 +11,7 @@ from napari_shape_prior.samples import scenes, shapes
 try:
     import qtpy.QtWidgets  # noqa: F401
 except ImportError:  # Qt's system libraries are missing
-    collect_ignore = ["test_panels.py"]
+    collect_ignore = ["test_panels.py", "test_review_panel.py"]
 else:
     pytest_plugins = ["pytestqt.plugin"]
 

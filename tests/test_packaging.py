@@ -1,0 +1,33 @@
+"""The package works however it was installed."""
+
+import subprocess
+import sys
+from importlib.resources import files
+
+WITHOUT_A_CACHE = """
+import sys, tempfile
+import numpy as np
+
+def refuse(*arguments, **options):
+    raise PermissionError("read-only")
+
+tempfile.TemporaryFile = refuse  # by which Numba tests each folder
+sys.modules["SimpleITK"] = sys.modules["ngff_zarr"] = None  # importing them now fails
+
+import napari_shape_prior as nsp
+from napari_shape_prior.compute.sampling import _sample, sample
+
+nsp.segment
+print(sample(np.float32([[0, 2], [4, 6]]), np.float32([[0.5, 0.5]]))[0], _sample.stats.cache_path)
+"""
+
+
+def test_kernels_run_where_numba_can_write_no_cache():
+    run = subprocess.run([sys.executable, "-c", WITHOUT_A_CACHE], capture_output=True, text=True)
+    assert run.stdout.split() == ["3.0", "None"], run.stderr
+
+
+def test_the_manifest_is_a_plain_file_in_the_package():
+    manifest = files("napari_shape_prior") / "napari.yaml"
+    assert not manifest.is_symlink()
+    assert manifest.read_text("utf-8").startswith("name: napari-shape-prior")
