@@ -118,7 +118,7 @@ def _class_name(classification: Any) -> str:
     return "" if classification is None else str(classification)
 
 
-def write_geojson(path: Path, objects: Sequence[Object], names: Mapping[int, str] = {}) -> None:
+def write_geojson(path: Path, objects: Sequence[Object], names: Mapping[int, str]) -> None:
     """QuPath annotations with each object's whole mask, plane by plane, and its scores.
 
     ``names`` are the classes of the labels.

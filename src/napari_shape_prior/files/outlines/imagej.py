@@ -148,9 +148,9 @@ def _number_and_class(roi: "ImagejRoi") -> tuple[int, str]:
 def write_rois(
     path: Path,
     objects: Sequence[Object],
-    names: Mapping[int, str] = {},
-    shape: tuple[int, ...] = (),
-    axes: str = "",
+    names: Mapping[int, str],
+    shape: tuple[int, ...],
+    axes: str,
 ) -> None:
     """A RoiSet with each object's whole mask, plane by plane.
 
