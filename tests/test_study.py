@@ -212,7 +212,7 @@ def test_a_killed_batch_resumes_to_the_same_results(study, model_file, tmp_path)
     assert len(list((tmp_path / "out").glob("*.tif"))) < 10
     assert "up to date" in command(*words, "--workers", 1)
     assert contents(tmp_path / "out") == study[1]
-    assert not list((tmp_path / "out").rglob(".writing*"))
+    assert not list((tmp_path / "out").glob("records/.staging/*/"))
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_results(study, model_file, tmp_path):
@@ -243,10 +243,13 @@ def test_compare_recommends_a_model_for_touching_cells(tmp_path):
         (tmp_path / part).mkdir()
         for seed in range(2):
             shutil.copy(SAMPLE_DATA / "cells/train" / part / f"00{seed}.png", tmp_path / part)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/comparison.csv").write_text("mine")
     said = command("compare", tmp_path / "images", tmp_path / "labels", "-o", tmp_path / "out")
     assert "no model" not in said.split("Recommended:")[1]
     assert (tmp_path / "out/worst_cases.png").exists()
-    assert len((tmp_path / "out/comparison.csv").read_text().splitlines()) == 6
+    assert (tmp_path / "out/comparison.csv").read_text() == "mine"
+    assert len((tmp_path / "out/comparison.new.csv").read_text().splitlines()) == 6
 
 
 def test_measurements_match_closed_forms():

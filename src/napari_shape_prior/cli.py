@@ -227,15 +227,14 @@ def segment(
     **settings: Any,
 ) -> None:
     """Segment a file or a folder. A second run redoes only what has changed."""
-    from .batch.run import batching, summary
+    from .batch.run import batching, messages, summary
 
     outcomes = _with_bar(
         batching(images, output, model, starts, _given(settings), pins, workers, scheduler)
     )
-    for outcome in outcomes:
-        for note in outcome.notes:
-            click.echo(f"{outcome.image}: {note}", err=True)
-    click.echo(f"{summary(outcomes)} The results are in {output}.")
+    for message in messages(outcomes):
+        click.echo(message, err=True)
+    click.echo(f"{summary(outcomes)} The results are in {click.format_filename(output)}.")
     if any(outcome.status == "failed" for outcome in outcomes):
         raise SystemExit(1)
 
@@ -260,8 +259,10 @@ def compare(images: Path, labels: Path, output: Path, **layout: Any) -> None:
 
     comparison = _with_bar(comparing(images, labels, Layout(**layout)))
     click.echo(comparison)
-    write_comparison(output, comparison)
-    click.echo(f"The worst cases are in {output / 'worst_cases.png'}.")
+    picture, notes = write_comparison(output, comparison)
+    for note in notes:
+        click.echo(note, err=True)
+    click.echo(f"The worst cases are in {click.format_filename(picture)}.")
 
 
 @main.command()

@@ -1,127 +1,193 @@
 """The work for one image of a batch. It may run in another process, or on another machine."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
-from ..files.folders import result_suffix, stem_of
-from .records import Record, digest, read_record, record_path
+from ..api.segmenting import segment
+from ..compute.results import Result
+from ..compute.runtime import threads_limited
+from ..files.images import read_image
+from ..files.models import Model
+from ..files.raster import Raster, Series
+from .corrections import edited_files
+from .digests import input_digest, pixel_digest, stamp_of
+from .folder import ResultsFolder
+from .records import Record, title_of
+from .results import (
+    has_labels,
+    image_of,
+    is_in_step,
+    load_model,
+    remeasured,
+    with_edits,
+    with_model,
+    write_result,
+)
 
-if TYPE_CHECKING:
-    from ..files.models import Model
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the images of a batch share. ``settings`` are the keyword arguments of ``segment``."""
+
+    model: Path | None
+    model_digest: str
+    settings: dict[str, Any]
+    version: str
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """Its part of a record's ``inputs``."""
+        return {"model": self.model_digest, "settings": self.settings, "version": self.version}
+
+    def load_model(self) -> Model | None:
+        return load_model(self.model, self.model_digest) if self.model else None
 
 
 @dataclass(frozen=True)
 class Job:
-    """``settings`` are the keyword arguments of ``segment``; ``version`` is the model's digest."""
+    """``name`` is that of the image's record. An ``obstacle`` says why it cannot be segmented.
 
-    image: Path
-    starts: Path | None
-    pins: Path | None
+    ``digest`` is the file's where several jobs share one, which then is read only once for it.
+    """
+
+    image: Series
+    name: str
     folder: Path
-    model: Path | None
-    version: str
-    settings: dict[str, Any]
-
-    @property
-    def output(self) -> Path:
-        return self.folder / (stem_of(self.image) + result_suffix(self.image))
-
-    @property
-    def record(self) -> Path:
-        return record_path(self.folder, stem_of(self.image))
+    recipe: Recipe
+    starts: Path | None = None
+    pins: Path | None = None
+    obstacle: str = ""
+    digest: str = ""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """``status`` is done, unchanged, corrected, failed or unusable."""
+    """What became of an image. A mere note, on the batch as a whole, has no ``image``."""
 
     image: str
-    status: str
+    status: Literal["done", "unchanged", "corrected", "failed", "note"]
     notes: tuple[str, ...] = ()
-
-
-class Unusable(ValueError):
-    """The model or the settings are wrong, so no image of the batch can succeed."""
 
 
 def perform(job: Job, threads: int | None = None) -> Outcome:
     """Bring one image's result up to date. A failure is reported, and stops nothing else."""
     try:
-        return _perform(job, threads)
-    except Unusable as error:
-        return Outcome(job.image.name, "unusable", (str(error),))
+        with threads_limited(threads):
+            return _perform(job, ResultsFolder(job.folder))
     except Exception as error:
-        return Outcome(job.image.name, "failed", (str(error) or type(error).__name__,))
+        return failed(job, str(error) or type(error).__name__)
 
 
-def _perform(job: Job, threads: int | None) -> Outcome:
-    from importlib.metadata import version
+def failed(job: Job, problem: str) -> Outcome:
+    """Take an image's rows out of the table, and keep the reason."""
+    folder = ResultsFolder(job.folder)
+    with suppress(ValueError, OSError), folder.locked(job.name):  # the folder may be the problem
+        folder.store(replace(_record_of(job, folder), status="failed", problems=[problem]))
+    return Outcome(title_of(job.image), "failed", (problem,))
 
-    inputs = {
-        "image": digest(job.image),
-        "starts": digest(job.starts),
-        "pins": digest(job.pins),
-        "model": job.version,
+
+def _perform(job: Job, folder: ResultsFolder) -> Outcome:
+    """The lock is not held while segmenting, so the record is looked at before and after."""
+    stamp = stamp_of(job.image.path)
+    inputs = job.recipe.inputs | {
+        "image": job.digest or input_digest(job.image.path),
+        "starts": input_digest(job.starts),
+        "pins": input_digest(job.pins),
     }
-    made_with = inputs | {"settings": job.settings, "version": version("napari-shape-prior")}
-    before, present = read_record(job.record), digest(job.output)
-    if present and before is None:
-        raise ValueError(
-            f"{job.output} exists, and no earlier run wrote it. Move it, or choose another folder."
-        )
-    by_hand = before is not None and present and (present not in before.written or before.accepted)
-    if before and present == before.measured and (by_hand or before.inputs == made_with):
-        return Outcome(
-            job.image.name, "corrected" if by_hand else "unchanged", tuple(before.problems)
-        )
-
-    from ..api.measuring import records_of, review, save
-    from ..api.segmenting import options_for, segment
-    from ..compute.runtime import threads_limited
-    from ..files.landmarks import tps_text
-    from ..files.safety import replacing
-    from .results import exported, labels_of
-
-    settings = dict(job.settings)
-    surface = settings.pop("surface", False)
+    with folder.locked(job.name):
+        if outcome := _without_segmenting(job, folder, inputs, stamp):
+            return outcome
+    if job.obstacle:
+        raise ValueError(job.obstacle)
     try:
-        model = _loaded(job.model, job.version) if job.model else None
-        own = {
-            k: v for k, v in settings.items() if k not in ("method", "spacing", "axes", "channels")
-        }
-        options_for(model, job.settings.get("method"), own)
-    except (ValueError, TypeError) as error:
-        raise Unusable(error) from error
-    with threads_limited(threads):
-        if before and by_hand:
-            layout = before.layout
-            labels = labels_of(job.folder, before)
-            rows = exported(
-                job.folder, job.image, review(job.image, labels, model, **layout), model, surface
-            )
-            replace(before, measured=present, rows=rows, problems=[]).write(job.record)
-            return Outcome(job.image.name, "corrected")
-        result = segment(job.image, model, job.starts, pins=job.pins, **settings)
-        rows = exported(job.folder, job.image, result, model, surface)
-    given = model and model.method == "asm" and not model.body.has_outline
-    landmarks = tps_text(records_of(result, job.image.name)) if given else ""
-    # The record goes first, and knows both files: an interrupt then never looks like a correction.
-    with replacing(job.output) as temporary:
-        save(result, temporary)
-        new = digest(temporary)
-        names = str(job.image), job.output.name
-        Record(
-            *names, made_with, [new, present], new, rows, list(result.problems), landmarks
-        ).write(job.record)
-    return Outcome(job.image.name, "done", result.problems)
+        raster, result = _segmented(job)
+    except Exception:
+        with folder.locked(job.name):
+            if outcome := _without_segmenting(job, folder, inputs, stamp):
+                return outcome
+            record = _given_up(folder, _record_of(job, folder))
+            folder.publish(record, [], _kinds_of(record))
+        raise
+    with folder.locked(job.name):
+        if outcome := _without_segmenting(job, folder, inputs, stamp):
+            return outcome
+        record = _given_up(folder, _record_of(job, folder))
+        record = _made_with(job, folder, record, inputs, stamp, raster)
+        record = replace(record, problems=list(result.problems))
+        model = job.recipe.load_model()
+        record, notes = write_result(folder, record, result, model, _kinds_of(record))
+    return Outcome(record.title, "done", (*record.problems, *notes))
 
 
-@lru_cache(maxsize=1)
-def _loaded(path: Path, version: str) -> "Model":
-    from ..files.models import load
+def _segmented(job: Job) -> tuple[Raster, Result]:
+    raster = read_image(job.image)
+    settings = {name: value for name, value in job.recipe.settings.items() if name != "surface"}
+    result = segment(raster, job.recipe.load_model(), job.starts, pins=job.pins, **settings)
+    return raster, result
 
-    if digest(path) != version:
-        raise ValueError(f"The model {path} changed during the batch. Run it again.")
-    return load(path)
+
+def _record_of(job: Job, folder: ResultsFolder) -> Record:
+    record = folder.record(job.name)
+    if record is None or record.series != job.image:
+        raise ValueError("Another run changed its record meanwhile. Run the batch again.")
+    return record
+
+
+def _without_segmenting(
+    job: Job, folder: ResultsFolder, inputs: dict[str, Any], stamp: str
+) -> Outcome | None:
+    """Finish with a result that is corrected or up to date. None if there is no such result."""
+    record = _record_of(job, folder)
+    if not has_labels(folder, record):
+        return None
+    same_inputs = record.status == "done" and record.inputs == inputs
+    if not (same_inputs or record.corrected or edited_files(folder, record)):
+        return None
+    notes: list[str] = []
+    is_converted = not record.pixels  # from the first format, which had fewer columns
+    if is_converted or not (same_inputs and is_in_step(folder, record)):
+        raster = image_of(folder, record)
+        record = with_edits(folder, record, raster)
+        if record.inputs["model"] != inputs["model"]:
+            record = replace(record, objects=[item | {"scores": {}} for item in record.objects])
+        if record.status != "done":
+            record = replace(record, problems=[])
+        record = _made_with(job, folder, record, inputs, stamp, raster)
+        record, notes = remeasured(folder, record, raster, job.recipe.load_model())
+    elif (record.stamp, record.model) != (stamp, _model_path(job, folder)):
+        folder.store(replace(record, stamp=stamp, model=_model_path(job, folder)))
+    status: Any = "corrected" if record.corrected else "unchanged"
+    return Outcome(record.title, status, (*record.problems, *notes))
+
+
+def _model_path(job: Job, folder: ResultsFolder) -> str:
+    return folder.relative(job.recipe.model) if job.recipe.model else ""
+
+
+def _made_with(
+    job: Job,
+    folder: ResultsFolder,
+    record: Record,
+    inputs: dict[str, Any],
+    stamp: str,
+    raster: Raster,
+) -> Record:
+    model, pixels = _model_path(job, folder), pixel_digest(raster)
+    record = replace(record, inputs=inputs, stamp=stamp, pixels=pixels, model=model)
+    return with_model(record, job.recipe.load_model())
+
+
+def _given_up(folder: ResultsFolder, record: Record) -> Record:
+    """A record without its result. Files that the user edited stay, but are no longer its own."""
+    changed = folder.changed(record.name, record.files)
+    files = folder.settled(record.name, record.files)
+    ours = {key: state for key, state in files.items() if not state.edited and key not in changed}
+    return Record(
+        record.name, record.id, record.image, record.series_index, record.series_name, files=ours
+    )
+
+
+def _kinds_of(record: Record) -> set[str]:
+    return {state.kind for state in record.files.values()}

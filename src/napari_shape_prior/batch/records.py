@@ -1,78 +1,137 @@
-"""What a results folder remembers about each image, so that a run redoes only what changed."""
+"""What a results folder remembers: a record for each input, and the state of each file."""
 
-import hashlib
-import json
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
-from ..files.folders import in_natural_order
-from ..files.safety import write_text
+from ..compute.results import Result
+from ..files.folders import result_suffix
+from ..files.raster import Series
+from ..files.tables import printable
+from .objects import decoded
+
+ROIS = "outlines/*_RoiSet.zip"
+GEOJSON = "outlines/*.geojson"
+SURFACES = "outlines/*.obj"
+"""Patterns of paths in a results folder. The star stands for a record's name."""
+LAYOUT = ("spacing", "axes", "channels")
+"""The settings that describe the image, not the method."""
+
+
+@dataclass(frozen=True)
+class FileState:
+    """A file as we last wrote or read it.
+
+    ``kind`` is the pattern of its usual path, although it may lie beside that one. ``contents``
+    has a fingerprint for each object in it, and ``revision`` says which set of objects it shows.
+    A file that the user has ``edited`` is never replaced; ``aliases`` gives our label for those
+    of its objects that have another or none there. ``incoming`` is a version that was about to
+    take the file's place, so that a killed run is not taken for an edit.
+    """
+
+    kind: str
+    digest: str = ""
+    contents: dict[str, str] = field(default_factory=dict)
+    revision: str = ""
+    edited: bool = False
+    aliases: dict[str, int] = field(default_factory=dict)
+    incoming: "FileState | None" = None
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "FileState":
+        incoming = stored["incoming"] and cls.of(stored["incoming"])
+        return replace(cls(**stored), incoming=incoming)
+
+
+Ledger: TypeAlias = dict[str, FileState]
+"""The files that were ever ours, by the pattern of their path."""
 
 
 @dataclass(frozen=True)
 class Record:
-    """``inputs`` are the digests of the image, starts and model, with the settings.
+    """An input and its objects. The label file, outlines and rows are all made from these.
 
-    ``written`` are the digests of the label files that we wrote, the current one first; a file
-    with any other has been corrected by hand. ``measured`` is the digest that ``rows`` describe.
-    ``accepted`` are the labels that a reviewer approved.
+    ``name`` is the stem of its files; ``id`` stays when that changes. ``image`` is the input's
+    path, which ``relative`` gives from the results folder. ``inputs`` has the digests of the
+    image, starts and model, with the settings and version, that the objects were last segmented
+    or measured with. ``pixels`` and ``stamp`` identify the image too: see ``digests``.
+
+    A record is in the table of measurements if its ``status`` is done and the last run did not
+    find its image ``missing``. One that is ``corrected`` is not segmented again. ``measured`` is
+    false while ``rows`` and ``landmarks`` lag behind the objects. ``renamed_from`` is set while
+    the files move to a new name. ``model`` is the model's path, as seen from the folder.
     """
 
+    name: str
+    id: str
     image: str
-    result: str
-    inputs: dict[str, Any]
-    written: list[str]
-    measured: str
-    rows: list[dict[str, Any]]
-    problems: list[str]
-    landmarks: str = ""
+    series_index: int = 0
+    series_name: str = ""
+    relative: str = ""
+    status: Literal["waiting", "done", "failed"] = "waiting"
+    missing: bool = False
+    problems: list[str] = field(default_factory=list)
+    inputs: dict[str, Any] = field(default_factory=dict)
+    pixels: str = ""
+    stamp: str = ""
+    model: str = ""
+    corrected: bool = False
     accepted: list[int] = field(default_factory=list)
+    measured: bool = True
+    renamed_from: str = ""
+    shape: list[int] = field(default_factory=list)
+    frames: int | None = None
+    names: dict[str, str] = field(default_factory=dict)
+    has_landmarks: bool = False
+    tps_scale: float | None = None
+    landmarks: str = ""
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    objects: list[dict[str, Any]] = field(default_factory=list)
+    files: Ledger = field(default_factory=dict)
+
+    @property
+    def series(self) -> Series:
+        return Series(Path(self.image), self.series_index, self.series_name)
+
+    @property
+    def title(self) -> str:
+        return title_of(self.series)
+
+    @property
+    def is_listed(self) -> bool:
+        return self.status == "done" and not self.missing
+
+    @property
+    def labels_kind(self) -> str:
+        """The pattern of the label file, whose format follows the image's."""
+        known = (state.kind for state in self.files.values() if is_labels(state.kind))
+        return next(known, "*" + result_suffix(Path(self.image)))
+
+    @property
+    def result(self) -> str:
+        """The name of the label file."""
+        return self.name + self.labels_kind[1:]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.inputs.get("settings", {})
 
     @property
     def layout(self) -> dict[str, Any]:
         """What the user said about the image's axes."""
-        return {name: self.inputs["settings"].get(name) for name in ("spacing", "axes", "channels")}
+        return {name: self.settings.get(name) for name in LAYOUT}
 
-    @property
-    def is_reviewed(self) -> bool:
-        return bool(self.accepted) or self.measured not in self.written
-
-    def write(self, path: Path) -> None:
-        write_text(path, json.dumps(asdict(self), indent=1))
+    def stored_result(self) -> Result:
+        """The objects, without their image."""
+        return Result(tuple(self.shape), tuple(map(decoded, self.objects)), frames=self.frames)
 
 
-def record_path(folder: Path, stem: str) -> Path:
-    return folder / "records" / f"{stem}.json"
+def is_labels(kind: str) -> bool:
+    """Label files lie at the top of the folder, and an image's other files in subfolders."""
+    return kind.startswith("*")
 
 
-def records_in(folder: Path) -> Iterator[Record]:
-    """One at a time, in the order of their images."""
-    paths = sorted(folder.glob("records/*.json"), key=lambda path: in_natural_order(path.name))
-    return filter(None, map(read_record, paths))
-
-
-def read_record(path: Path) -> Record | None:
-    """The record in a file, or None if it is missing or damaged."""
-    try:
-        return Record(**json.loads(path.read_text("utf-8")))
-    except (OSError, ValueError, TypeError):
-        return None
-
-
-def digest(path: Path | None) -> str:
-    """Of a file's contents; of the names, sizes and times in a Zarr folder; empty for nothing."""
-    if path is None or not path.exists():
-        return ""
-    if path.is_dir():
-        entries = sorted(
-            (str(p.relative_to(path)), p.stat().st_size, p.stat().st_mtime_ns)
-            for p in path.rglob("*")
-        )
-        return hashlib.sha256(repr(entries).encode()).hexdigest()
-    with path.open("rb") as file:
-        own = hashlib.file_digest(file, "sha256").hexdigest()
-    detached = path.suffix.lower() in (".mhd", ".nhdr")
-    pixels = [path.with_suffix(suffix) for suffix in (".raw", ".zraw", ".raw.gz")] * detached
-    return own + "".join(map(digest, pixels))
+def title_of(series: Series) -> str:
+    """What tables and messages call an input."""
+    name = printable(series.path.name)
+    return f"{name} [{series.name}]" if series.name else name

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 from ..api.comparing import Comparison
 from ..compute.grid import grown
 from ..files.figures import draw_objects, sheet, write_figure
-from ..files.tables import rows_of, write_table
+from ..files.tables import rows_of
+from .folder import SHARED, ResultsFolder
+from .tables import draft_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _WORST = 4
+_PICTURE = "worst_cases.png"
 
 
 def worst_cases(comparison: Comparison, size: float = 2.6) -> "Figure":
@@ -33,6 +36,14 @@ def worst_cases(comparison: Comparison, size: float = 2.6) -> "Figure":
     return figure
 
 
-def write_comparison(folder: Path, comparison: Comparison) -> None:
-    write_table(folder / "comparison.csv", list(comparison.table), rows_of(comparison.table))
-    write_figure(folder / "worst_cases.png", worst_cases(comparison))
+def write_comparison(path: Path, comparison: Comparison) -> tuple[Path, list[str]]:
+    """Write the table and the worst cases. Returns the picture's path, and messages."""
+    folder, figure = ResultsFolder(path), worst_cases(comparison)
+    table = comparison.table
+    with folder.locked():
+        drafts = [
+            draft_table(folder, "comparison.csv", list(table), rows_of(table)),
+            folder.draft(SHARED, _PICTURE, lambda place: write_figure(place, figure)),
+        ]
+        notes = folder.publish_shared(drafts)
+        return folder.latest(_PICTURE), notes

@@ -1,81 +1,198 @@
-"""The files that a results folder holds for one image: written, opened again, and corrected."""
+"""Bring one image's rows and files in line with its objects. The caller holds the image's lock."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..api.images import Layout, source_of
-from ..api.marks import grid_for, objects_on
-from ..api.measuring import measure, save
+from ..api.images import Layout, Source, source_of
+from ..api.measuring import measure, records_of, review, save, save_image
 from ..api.morphometrics import Morphometrics
-from ..compute.results import Object, Result, united
-from ..files.folders import result_suffix, stem_of
-from ..files.images import read_image, write_image
-from ..files.models import Model
-from ..files.outlines import read_outlines
+from ..compute.results import Result
+from ..files.folders import result_suffix
+from ..files.images import read_image
+from ..files.landmarks import tps_text
+from ..files.models import Model, load
 from ..files.raster import Raster
 from ..files.tables import rows_of
-from ..layers.reading import Drawing
-from .records import Record, digest, record_path
+from .corrections import contents_of, edited_files, on_axes_of, with_file_edits
+from .digests import digest, input_digest, pixel_digest
+from .folder import ResultsFolder
+from .objects import encoded, key_of, revision_of
+from .records import GEOJSON, ROIS, SURFACES, Record, is_labels
+
+_MORPHOMETRICS = ("centroid_size_", "mode_", "procrustes_")
 
 
-def _rois(folder: Path, image: Path) -> Path:
-    return folder / "outlines" / f"{stem_of(image)}_RoiSet.zip"
+def has_labels(folder: ResultsFolder, record: Record) -> bool:
+    """Whether a record's result stands. Deleting the label file gives it up."""
+    return any(is_labels(s.kind) for s in folder.settled(record.name, record.files).values())
 
 
-def exported(
-    folder: Path, image: Path, result: Result, model: Model | None, surface: bool
-) -> list[dict[str, Any]]:
-    """Write the whole masks as outlines, and any maps, and return the measurements."""
-    save(result, _rois(folder, image))
-    save(result, folder / "outlines" / f"{stem_of(image)}.geojson")
-    if len(result.shape) == 3 and surface:
-        save(result, folder / "outlines" / f"{stem_of(image)}.obj")
-    for name, values in result.maps.items():
-        write_image(
-            folder / name / (stem_of(image) + result_suffix(image)), values, result.source.raster
+def is_in_step(folder: ResultsFolder, record: Record) -> bool:
+    """Whether a record's rows and files all show its objects."""
+    kinds = {state.kind for state in folder.settled(record.name, record.files).values()}
+    return (
+        record.measured
+        and kinds >= {record.labels_kind, ROIS, GEOJSON}
+        and not any(state.incoming for state in record.files.values())
+        and not edited_files(folder, record)
+    )
+
+
+def shows_same_image(record: Record, raster: Raster) -> bool:
+    """Whether an image is the one on which a record's objects were found."""
+    assert raster.path is not None
+    if record.pixels == pixel_digest(raster):
+        return True
+    return record.inputs.get("image") == input_digest(raster.path)
+
+
+def image_of(folder: ResultsFolder, record: Record) -> Raster:
+    """Read a record's image, and check that the objects belong to it."""
+    if not Path(record.image).exists():
+        raise ValueError(
+            f"{record.title} is no longer in {Path(record.image).parent}. Put it back, or run "
+            "the batch on its new folder."
         )
-    rows, picture = rows_of(measure(result)), result.source.frames[0]
-    if model and model.method == "asm" and not model.body.has_outline:
-        for row, item in zip(rows, result.objects):
-            if item.points is not None:
-                points = item.points * picture.spacing * (picture.pixel or 1)
-                row |= Morphometrics(model).row(points, picture.length_unit)
+    raster = read_image(record.series)
+    if not shows_same_image(record, raster):
+        corrected = record.corrected or edited_files(folder, record)
+        cure = f"move {record.result} out of the results folder and " if corrected else ""
+        raise ValueError(
+            f"{record.title} now holds another image than the one that {record.result} belongs "
+            f"to. Put the earlier image back, or {cure}run the batch again."
+        )
+    return raster
+
+
+def source_for(record: Record, raster: Raster, model: Model | None = None) -> Source:
+    """A record's image, as the run that made the record saw it."""
+    known_ndim = len(record.shape) if record.inputs["model"] else None
+    source = source_of(raster, Layout(**record.layout), model.ndim if model else known_ndim)
+    names = {int(label): name for label, name in record.names.items()}
+    return replace(source.with_names(names), tps_scale=record.tps_scale)
+
+
+def with_model(record: Record, model: Model | None) -> Record:
+    """A record with what its files need to know of the model."""
+    if model is None:
+        return record
+    names = _with_text_keys(model.names) or record.names
+    has_landmarks = record.has_landmarks or _is_of_landmarks(model)
+    return replace(record, names=names, tps_scale=model.tps_scale, has_landmarks=has_landmarks)
+
+
+def _with_text_keys(names: Mapping[int, str]) -> dict[str, str]:
+    return {str(label): name for label, name in names.items()}
+
+
+def _is_of_landmarks(model: Model) -> bool:
+    return model.method == "asm" and not model.body.has_outline
+
+
+def with_edits(folder: ResultsFolder, record: Record, raster: Raster) -> Record:
+    """Take in what the user has changed in a record's files, and store that at once."""
+    if not edited_files(folder, record):
+        return record
+    return folder.store(with_file_edits(folder, record, source_for(record, raster)))
+
+
+def remeasured(
+    folder: ResultsFolder, record: Record, raster: Raster, model: Model | None
+) -> tuple[Record, list[str]]:
+    """Score a record's objects that have no scores, measure all, and write the files."""
+    result = on_axes_of(source_for(record, raster, model), record.stored_result())
+    return write_result(folder, record, scored(result, raster, model, record.layout), model)
+
+
+def scored(result: Result, image: Any, model: Model | None, layout: dict[str, Any]) -> Result:
+    """Let a model score the objects that have no scores. The others keep theirs."""
+    unscored = tuple(item for item in result.objects if not item.scores and item.mask.any())
+    if model is None or not unscored:
+        return result
+    judged = review(image, replace(result, objects=unscored), model, **layout).objects
+    scores = {key_of(item): item.scores for item in judged}
+    objects = [replace(o, scores=scores.get(key_of(o), o.scores)) for o in result.objects]
+    return replace(result, objects=tuple(objects))
+
+
+def write_result(
+    folder: ResultsFolder,
+    record: Record,
+    result: Result,
+    model: Model | None,
+    obsolete: Collection[str] = (),
+) -> tuple[Record, list[str]]:
+    """Make a result the record's, with its rows and files. Returns as ``ResultsFolder.publish``."""
+    name, revision = record.name, revision_of(result.objects)
+    suffix = result_suffix(Path(record.image))
+    drafts = [
+        folder.draft(name, kind, partial(save, result), contents_of(result, kind), revision)
+        for kind in (ROIS, GEOJSON, record.labels_kind if record.corrected else f"*{suffix}")
+    ]
+    if len(result.shape) == 3 and record.settings.get("surface"):
+        drafts.append(folder.draft(name, SURFACES, partial(save, result)))
+    for title, values in result.maps.items():
+        write = partial(save_image, result, values=values)
+        drafts.append(folder.draft(name, f"{title}/*{suffix}", write))
+    record = replace(
+        record,
+        status="done",
+        shape=[int(size) for size in result.shape],
+        frames=result.frames,
+        names=_with_text_keys(result.source.raster.names),
+        objects=list(map(encoded, result.objects)),
+        rows=_rows(record, result, model),
+        landmarks=tps_text(records_of(result, record.title)) if record.has_landmarks else "",
+        measured=True,
+    )
+    return folder.publish(record, drafts, {*obsolete, SURFACES})
+
+
+def _rows(record: Record, result: Result, model: Model | None) -> list[dict[str, Any]]:
+    """The measurements of each object, and for landmarks their morphometrics."""
+    rows = rows_of(measure(result))
+    if not record.has_landmarks:
+        return rows
+    if model is None or not _is_of_landmarks(model):
+        return _with_earlier_morphometrics(rows, record.rows)
+    picture, morphometrics = result.source.frames[0], Morphometrics(model)
+    for row, item in zip(rows, (item for item in result.objects if item.mask.any())):
+        points: Any = item.points
+        complete = points is not None and np.isfinite(points).all()
+        if complete and np.shape(points) == morphometrics.mean.shape:
+            lengths = points * picture.spacing * (picture.pixel or 1)
+            row |= morphometrics.row(lengths, picture.length_unit)
     return rows
 
 
-def labels_of(folder: Path, record: Record) -> Raster:
-    """The label file of a record as it is now, with the whole masks that were exported for it."""
-    labels, rois = (
-        read_image(folder / record.result, as_labels=True),
-        _rois(folder, Path(record.image)),
-    )
-    if not rois.exists():
-        return labels
-    source, outlines = source_of(grid_for(labels), Layout()), read_outlines(rois)
-    planes: dict[tuple[int, int | None], list[Object]] = {}
-    for outline, item in zip(outlines, objects_on(source, Drawing(outlines))):
-        if (label := outline.name.split("-")[0]).isdecimal():
-            planes.setdefault((int(label), item.frame), []).append(
-                replace(item, label=int(label), curve=None)
-            )
-    frames = len(source.frames) if source.timed else None
-    return replace(
-        labels,
-        result=Result(source.frames[0].shape, tuple(map(united, planes.values())), frames=frames),
-    )
+def _with_earlier_morphometrics(
+    rows: list[dict[str, Any]], earlier: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """Without the model, an object that still has its scores keeps its morphometrics too."""
+    known = {(row["label"], row.get("frame")): row for row in earlier}
+    found = []
+    for row in rows:
+        old = known.get((row["label"], row.get("frame")), {})
+        kept = {name: value for name, value in old.items() if name.startswith(_MORPHOMETRICS)}
+        found.append(row | kept if np.isfinite(row.get("fit", np.nan)) else row)
+    return found
 
 
-def keep(
-    folder: Path, record: Record, result: Result, accepted: set[int], model: Model | None
-) -> Record:
-    """Save a reviewed result. Later runs leave it as it is."""
-    image, output = Path(record.image), folder / record.result
-    if not np.array_equal(read_image(output, as_labels=True).data, result.labels):
-        save(result, output)
-    rows = exported(folder, image, result, model, "surface" in record.inputs["settings"])
-    record = replace(record, measured=digest(output), rows=rows, accepted=sorted(accepted))
-    record.write(record_path(folder, stem_of(image)))
-    return record
+def model_of(folder: ResultsFolder, record: Record) -> Model | None:
+    """The model that a record was made with, if its file is still there."""
+    path = folder.path / record.model
+    if record.model and path.is_file() and digest(path) == record.inputs["model"]:
+        return load_model(path, record.inputs["model"])
+    return None
+
+
+@lru_cache(maxsize=1)
+def load_model(path: Path, expected_digest: str) -> Model:
+    if digest(path) != expected_digest:
+        raise ValueError(f"The model {path} changed during the batch. Run it again.")
+    return load(path)

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from .grid import shared
 from .picture import Picture
-from .results import Object, Result
+from .results import Object, Result, best_overlaps
 from .solving import Solver, State, relay
 from .starts import Start
 
@@ -57,7 +56,7 @@ def follow(
                 problems.append(f"Frame {frame}: No object was found.")
             continue
         objects = list(found.objects)
-        last = renumbered(objects, last, done) if starts is None and renumber else objects
+        last = _renumbered(objects, last, done) if starts is None and renumber else objects
         carried = {item.label: Start(item, picture.spacing) for item in last}
         done += [replace(item, frame=frame) for item in last]
     if errors and not done:
@@ -65,16 +64,7 @@ def follow(
     return Result(frames[0].shape, tuple(done), tuple(problems), len(frames))
 
 
-def renumbered(objects: list[Object], before: list[Object], ever: list[Object]) -> list[Object]:
-    pairs = []
-    for k, item in enumerate(objects):
-        for old in before:
-            here, there = shared(item.box, old.box)
-            if common := int((item.mask[here] & old.mask[there]).sum()):
-                pairs.append((common, k, old.label))
-    labels: dict[int, int] = {}
-    for _, k, label in sorted(pairs, reverse=True):
-        if k not in labels and label not in labels.values():
-            labels[k] = label
+def _renumbered(objects: list[Object], before: list[Object], ever: list[Object]) -> list[Object]:
+    labels = {k: before[old].label for k, old in best_overlaps(before, objects).items()}
     fresh = iter(range(max((item.label for item in ever), default=0) + 1, 1 << 62))
     return [replace(item, label=labels.get(k) or next(fresh)) for k, item in enumerate(objects)]

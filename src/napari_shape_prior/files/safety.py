@@ -1,7 +1,6 @@
 """What every reader and writer shares: limits, clear errors, and writing all or nothing."""
 
 import math
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,12 +51,6 @@ def replacing(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=path.parent) as folder:
         yield Path(folder, path.name)
         Path(folder, path.name).replace(path)
-
-
-def sweep(folder: Path) -> None:
-    """Remove what a killed process left half written in a folder and its subfolders."""
-    for left in [*folder.glob(f"{_UNFINISHED}*"), *folder.glob(f"*/{_UNFINISHED}*")]:
-        shutil.rmtree(left, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

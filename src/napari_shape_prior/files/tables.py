@@ -13,10 +13,16 @@ def rows_of(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row)) for row in zip(*columns.values())]
 
 
+def printable(text: str) -> str:
+    """Text in which the bytes of a file name that is not UTF-8 are spelt out, as in ``\\xb5``."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def _cell(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if isinstance(value, str):
-        return "'" + value if value.lstrip().startswith(("=", "+", "-", "@")) else value
+        text = printable(value)
+        return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.7g}"
     return value

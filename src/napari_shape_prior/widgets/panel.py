@@ -6,6 +6,7 @@ from typing import Any
 
 from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtWidgets import (
+    QApplication,
     QLabel,
     QProgressBar,
     QPushButton,
@@ -17,8 +18,9 @@ from qtpy.QtWidgets import (
 
 from ..compute.results import Result
 from ..compute.solving import Solver
+from ..files.tables import printable
 from ..layers.reading import DERIVED
-from ..layers.writing import LayerData, add_layer, renew
+from ..layers.writing import LayerData, add_layer, pixels_layer, renew
 from .controls import Form, side_by_side
 from .runner import Runner
 
@@ -61,6 +63,8 @@ class Panel(QWidget):
         layout.addWidget(side_by_side(self.progress, self._pause, cancel))
         layout.addWidget(self.status)
         self._show_busy()
+        if application := QApplication.instance():
+            application.aboutToQuit.connect(self.leave)
 
     def sizeHint(self) -> QSize:
         return QSize(370, 640)
@@ -98,12 +102,14 @@ class Panel(QWidget):
             self.say(f"Failed unexpectedly, with {type(error).__name__}: {error}")
 
     def say(self, text: str) -> None:
+        text = printable(text)
         self.status.setText(text if len(text) < 500 else text[:500] + " …")
 
     def start(
         self, solver: Solver[Any], done: Callable[[Any], object], previews: bool = True
     ) -> None:
         self._done, self.previewed = done, None
+        self._watch_window()
         self.runner.start(solver, previews)
         self.say("Starting. The first run after installing also compiles, which takes a while.")
         self._show_busy()
@@ -140,18 +146,13 @@ class Panel(QWidget):
 
     def _show_preview(self, result: Result) -> None:
         self.previewed = result
+        attributes = {"name": "moving outlines", "metadata": {DERIVED: True}}
+        layer = pixels_layer(result, result.labels, attributes, "labels")
         if self._preview is None:
-            self._preview = add_layer(
-                self.viewer,
-                (
-                    result.labels,
-                    {"name": "moving outlines", "metadata": {DERIVED: True}} | result.placement,
-                    "labels",
-                ),
-            )
+            self._preview = add_layer(self.viewer, layer)
             self._preview.editable = False
         elif self._preview in self.viewer.layers:
-            self._preview.data = result.labels
+            self._preview.data = layer[0]
 
     def show_layer(self, new: LayerData) -> Any:
         """Add a layer. Labels take over the preview's, which spares the window a long stall."""
@@ -182,6 +183,20 @@ class Panel(QWidget):
         """Stop whatever reaches beyond the panel, because it is being closed."""
         if self.runner.busy:
             self.cancel()
+
+    def _watch_window(self) -> None:
+        """A panel gets no event of its own when the viewer's window closes."""
+        window: Any = self
+        while window.parent() is not None:
+            window = window.parent()
+        if window is not self:
+            window.installEventFilter(self)
+
+    def eventFilter(self, watched: Any, event: Any) -> bool:
+        # Spontaneous ones are a request that may be refused, and a window being minimised.
+        if event.type() in (QEvent.Type.Close, QEvent.Type.Hide) and not event.spontaneous():
+            self.leave()
+        return False
 
     def event(self, event: Any) -> bool:
         undocked = event.type() == QEvent.Type.ParentChange and self.parent() is None

@@ -6,8 +6,10 @@ from typing import Any
 from qtpy.QtWidgets import QLineEdit
 
 from ..api.comparing import Comparison, comparing
+from ..batch.folder import ResultsFolder
 from ..batch.reports import worst_cases
-from ..batch.run import batching, summary
+from ..batch.run import batching, messages, summary
+from ..batch.tables import MEASUREMENTS
 from ..compute.methods import CONTOURS
 from ..compute.options import Options
 from ..compute.solving import Solver, State
@@ -77,16 +79,9 @@ class StudyPanel(ModelPanel):
             settings["method"] = self.way.value
 
         def done(outcomes: list[Any]) -> None:
-            notes = [
-                f"{o.image}: {note}"
-                for o in sorted(outcomes, key=lambda o: o.status != "failed")
-                for note in o.notes
-            ]
-            self.say(
-                " ".join(
-                    [summary(outcomes), "The table is measurements.csv, among the results.", *notes]
-                )
-            )
+            table = ResultsFolder(output).latest(MEASUREMENTS).name
+            where = f"The table is {table}, among the results."
+            self.say(" ".join([summary(outcomes), where, *messages(outcomes)]))
 
         images, scheduler = (
             self.images.required("a folder of images"),
