@@ -23,6 +23,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+import napari_shape_prior as nsp
 from napari_shape_prior.layers.writing import add_layer, model_layer
 from napari_shape_prior.samples import scenes
 
@@ -162,6 +163,26 @@ def test_each_click_outlines_one_object(viewer, dock, press, cell_model, cells, 
         assert press(panel) == f"Outlined object {k + 1}."
     assert mean_dice(viewer.layers[-1].data, cells.labels * (cells.labels < 4)) > 0.92
     assert len(viewer.layers[-1].features) == 4
+
+
+def test_a_hyperstack_is_clicked_painted_and_saved_in_its_planes(viewer, dock, press, tmp_path):
+    ball = disc((9, 40, 40), (5, 20, 20), 9, (3, 1, 1))
+    stack = np.stack([noisy(ball), noisy(ball, seed=1)], 1)
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
+    (image,) = viewer.open(tmp_path / "a.tif", plugin="napari")
+    panel = dock("Level set")
+    panel.click((5, 1, 20, 20))
+    assert press(panel) == "Outlined object 1."
+    assert dice(viewer.layers[-1].data[:, 0], ball) > 0.95
+    painted = viewer.add_labels(np.stack([0 * ball, 3 * ball], 1))
+    for name in ("b.zip", "b.ome.tif"):
+        painted.save(str(tmp_path / name), plugin=PLUGIN)
+        (reopened,) = viewer.open(tmp_path / name, plugin=PLUGIN)
+        assert np.array_equal(nsp.review(image, reopened).labels, 3 * ball)
+    assert viewer.dims.nsteps[:2] == (9, 2)
+    drawn = viewer.add_shapes([[(7, 1, 4, 4), (7, 1, 4, 9), (7, 1, 9, 9)]], shape_type="polygon")
+    drawn.save(str(tmp_path / "c.zip"), plugin=PLUGIN)
+    assert nsp.measure(nsp.review(image, tmp_path / "c.zip"))["centre_z_px"] == [7]
 
 
 def test_a_models_layer_disturbs_neither_units_nor_the_view(viewer, dock, cell_model):
@@ -336,7 +357,7 @@ def test_review_layers_paint_and_export(
     assert (labels.mode, labels.selected_label) == ("paint", 7)
     labels.data = cells.labels.copy()
     press(panel, "Accept")
-    assert (panel.table.columns["label"][-1], panel.table.columns["doubt"][-1]) == (7, "accepted")
+    assert (panel.table.columns["label"][-1], panel.table.columns["accepted"][-1]) == (7, "yes")
     saving_to(tmp_path / "a.csv")
     press(panel, "Export")
     assert len((tmp_path / "a.csv").read_text().splitlines()) == 25
@@ -345,7 +366,6 @@ def test_review_layers_paint_and_export(
 
 
 def test_the_demo_opens_on_a_result(cell_model, cells, press):
-    import napari_shape_prior as nsp
     from napari_shape_prior.samples.demo import Demo
     from napari_shape_prior.widgets.demo import show
 

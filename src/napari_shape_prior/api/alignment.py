@@ -11,6 +11,7 @@ from ..files.raster import Raster
 from ..files.units import converted
 from ..layers.reading import LayerRaster, in_one_unit
 from .images import Source, affine_along, around_single_axes
+from .masks import is_ours
 
 _MAX_ROUNDING = 0.25
 """How far, in voxels, the rounding in two headers may move the same voxel apart."""
@@ -51,9 +52,11 @@ def label_axes(source: Source, labels: Raster) -> str:
         sizes = dict(zip(axes, shape))
         return all(sizes[a] == source.sizes[a] for a in shared_axes(axes, source.object_axes))
 
-    if labels.result is not None or labels.verbatim:
+    if is_ours(labels):
         named.reverse()  # ours have the user's letters already
-    possible = list(filter(is_possible, named + forms))
+    # Programs call an unnamed first axis C by default, so that name counts last.
+    is_doubtful = "C" in labels.axes[:-1] and "C" not in source.axes and not labels.names
+    possible = list(filter(is_possible, forms + named if is_doubtful else named + forms))
     if not possible:
         raise _shapes_differ(source, labels)
     return next(filter(fits, possible), possible[0])
@@ -135,7 +138,8 @@ def _are_placed_by_hand(image: Raster, labels: LayerRaster, same_shape: bool) ->
     """Whether the places of two layers in the viewer count, rather than what their files say."""
     if not isinstance(image, LayerRaster):
         return False
-    if labels.result is not None or not labels.as_opened:
+    segmented = labels.result.source if labels.result else None
+    if not labels.as_opened or (segmented and segmented.raster.path != image.path):
         return True
     if image.anatomical and labels.anatomical:
         return not image.as_opened

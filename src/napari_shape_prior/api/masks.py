@@ -14,32 +14,34 @@ from ..compute.examples import separate_objects
 from ..compute.results import Object, best_overlaps
 from ..compute.runtime import Array
 from ..files.raster import Raster
+from .blending import (
+    MAX_DEVIATION,
+    MAX_JPEG_DEVIATION,
+    MAX_REGIONS_PER_VALUE,
+    RIM,
+    commonest,
+    is_blended,
+    thresholded,
+)
 from .images import MAX_COLOURS
 
-_MIN_RAMP_VALUES = 3
-"""A thin outer class has one value between the background and the object. Blending makes more."""
-_MAX_UNEVEN_EDGES = 0.25
-"""In a label image, few pixels at the background differ from the next one further in."""
-_MAX_LONE_PIXELS = 0.6
-"""For each change of value along a line, the pixels that differ from both their neighbours.
-Noise and smooth maps come near 1; a brain with 140 structures at 2 mm stays under 0.4."""
-_MIN_FOREGROUND = 64
-"""With a lower value, blended pixels cannot be told from other labels or from JPEG's noise."""
-_RIM = 2
-"""How far, in pixels, resizing or anti-aliasing may blend the edge of a mask."""
-_WINDOW = 5
-"""The side, in pixels, of the windows over which a mask's deviation from two values is averaged."""
-_MAX_DEVIATION = 0.01
-_MAX_JPEG_DEVIATION = 0.1
-"""As fractions of the foreground's value. JPEG's ringing reaches across its 8-pixel blocks."""
+_MAX_OFF_COLOUR = 0.01
+"""The share of a JPEG mask's pixels whose colour the compression may have changed."""
 _SURE_BACKGROUND = 0.8
 _LIKELY_BACKGROUND = 0.5
 """The shares of the image's border at which a value is, or may be, the background."""
+_MIN_ENCLOSED_ZEROS = 0.25
+"""In an inverted mask, at least this share of the objects' pixels is away from the border."""
+
+
+def is_ours(raster: Raster) -> bool:
+    """Whether labels are a result, as a layer or a file, so that each value is one object."""
+    return raster.verbatim or raster.result is not None
 
 
 def is_verbatim(raster: Raster) -> bool:
-    """Whether the values are known to number objects, as in a result, and need no interpreting."""
-    return raster.verbatim or raster.result is not None or bool(raster.names)
+    """Whether the values of labels need no interpreting: they are ours, or named segments."""
+    return is_ours(raster) or bool(raster.names)
 
 
 def label_values(raster: Raster) -> Raster:
@@ -61,7 +63,7 @@ def label_values(raster: Raster) -> Raster:
     native = np.uint8 if values.dtype == bool else values.dtype.newbyteorder("=")
     values = values.astype(native, copy=False)
     if raster.lossy and values.any():
-        values = _thresholded(values, raster)
+        values = thresholded(values, raster.name, raster.lossy)
     return replace(raster, data=values)
 
 
@@ -79,19 +81,22 @@ def _from_colours(pixels: Array, raster: Raster) -> Array:
             visible = pixels[alpha > 0]
             pixels = pixels * (alpha > 0)[..., None]
             # One colour on a transparent ground, or a cut-out of the image itself.
-            if (visible == visible[0]).all() or _is_blended(pixels.max(-1)):
+            if (visible == visible[0]).all() or is_blended(pixels.max(-1)):
                 return alpha
     values = pixels.max(-1)
     if (pixels == values[..., None]).all():
         return values
-    inside = values > values.max() / 2 if raster.lossy else values > 0
+    inside = values > 0
+    tolerance, allowed_share = MAX_DEVIATION, 0.0
+    if raster.lossy:  # JPEG smears colours across edges, and rings beside them
+        inside = ndimage.binary_erosion(values > values.max() / 2, iterations=RIM)
+        tolerance, allowed_share = MAX_JPEG_DEVIATION, _MAX_OFF_COLOUR
     hues = pixels[inside] / values.max()
-    tolerance = _MAX_JPEG_DEVIATION if raster.lossy else _MAX_DEVIATION
-    if raster.lossy:
-        hues = pixels[ndimage.binary_erosion(inside, iterations=_RIM)] / values.max()
-    brightest = hues[hues.max(1).argmax()] if len(hues) else np.nan
-    deviation = np.abs(hues - hues.max(1, keepdims=True) * brightest).max(1)
-    if not len(hues) or (deviation > tolerance).mean() > _MAX_DEVIATION * raster.lossy:
+    # With a single colour, each pixel is that colour times its own brightness.
+    total = hues.sum(0)
+    colour = total / total.max() if len(hues) else total
+    is_off_colour = np.abs(hues - hues.max(1, keepdims=True) * colour).max(1) > tolerance
+    if is_off_colour.sum() > allowed_share * len(hues):
         raise ValueError(
             f"{raster.name} is a colour picture, not a label image. Save the label values."
         )
@@ -100,51 +105,7 @@ def _from_colours(pixels: Array, raster: Raster) -> Array:
 
 def without_blending(values: Array, raster: Raster) -> Array:
     """Labels (..., y, x) whose rims were blended by resizing or anti-aliasing, cleaned of that."""
-    return _thresholded(values, raster) if _is_blended(values) else values
-
-
-def _is_blended(values: Array) -> bool:
-    """Whether values change gradually along y and x, where labels would change in one step."""
-    changes = lone = edges = uneven_edges = 0
-    ramp_values: set[float] = set()
-    for lines in (values, values.swapaxes(-1, -2)):
-        before, pixel, after = lines[..., :-2], lines[..., 1:-1], lines[..., 2:]
-        differs = pixel != before
-        changes += int(np.count_nonzero(differs))
-        is_edge = (pixel > 0) & ((before > 0) != (after > 0))
-        edges += int(np.count_nonzero(is_edge))
-        is_lone = differs & (pixel != after)
-        uneven_edges += int(np.count_nonzero(is_edge & is_lone))
-        before, pixel, after = before[is_lone], pixel[is_lone], after[is_lone]
-        lone += int(np.count_nonzero((before > 0) | (after > 0)))
-        ramp_values.update(np.unique(pixel[(before < pixel) == (pixel < after)]).tolist())
-    return len(ramp_values) >= _MIN_RAMP_VALUES and (
-        uneven_edges > _MAX_UNEVEN_EDGES * edges or lone > _MAX_LONE_PIXELS * changes
-    )
-
-
-def _thresholded(values: Array, raster: Raster) -> Array:
-    """The two-valued mask that blended values (..., y, x) came from. Any other is refused."""
-    top = values.max()
-    clean = np.where(values > top / 2, top, 0).astype(values.dtype)
-    plane = (1,) * (values.ndim - 2)
-    # A resized volume is blended across its slices too.
-    rim = ndimage.maximum_filter(clean, 2 * _RIM + 1) != ndimage.minimum_filter(clean, 2 * _RIM + 1)
-    deviation = np.where(rim, 0, np.abs(values.astype(np.float32) - clean))
-    worst = ndimage.uniform_filter(deviation, (*plane, _WINDOW, _WINDOW)).max()
-    limit = _MAX_JPEG_DEVIATION if raster.lossy else _MAX_DEVIATION
-    if top >= _MIN_FOREGROUND and worst <= limit * top:
-        return clean
-    if raster.lossy:
-        raise ValueError(
-            f"{raster.name} is a JPEG, whose compression has changed the label values. "
-            "Save the labels again from their source, as PNG or TIFF."
-        )
-    raise ValueError(
-        f"The values of {raster.name} change gradually, so they are no labels. If it is a "
-        "probability map, threshold it. If labels were resized or smoothed, resize them again "
-        "with nearest-neighbour interpolation."
-    )
+    return thresholded(values, raster.name, raster.lossy) if is_blended(values) else values
 
 
 def without_background_class(values: Array, name: str) -> Array:
@@ -153,26 +114,26 @@ def without_background_class(values: Array, name: str) -> Array:
     The background is what lies along the border and surrounds the rest. Where nothing does, and no
     pixel is 0, the objects are confluent.
     """
-    border = _border(values)
-    candidates, counts = np.unique(border, return_counts=True)
-    value = candidates[counts.argmax()]
-    has_zeros = not values.all()
+    value = commonest(_border(values))
     if value == 0 or values.min() == values.max():
         return values
     region = values == value
-    if has_zeros:
-        if _is_inverted(region, values == 0):
+    # Confluent cells with lines between them cover the border too, but in many pieces.
+    pieces = _border(ndimage.label(region)[0])
+    share = np.bincount(pieces)[1:].max() / len(pieces)
+    if values.all():
+        if share >= _SURE_BACKGROUND:
+            return np.where(region, 0, values)
+        value_count = len(np.unique(values))
+        if _enclosed_by(region).any() or label(values).max() > MAX_REGIONS_PER_VALUE * value_count:
             raise ValueError(
-                f"{name} seems inverted: the value {value} surrounds regions of 0. Save it with 0 "
-                "for the background. If the value is an object, erase its pixels on the border."
+                f"{name} has no pixel of value 0, and seems to give the background a class of its "
+                "own, as ilastik's Simple Segmentation does. Set that class to 0."
             )
-        return values
-    if counts.max() >= _SURE_BACKGROUND * len(border):
-        return np.where(region, 0, values)
-    if _enclosed_by(region).any() or label(values).max() > 2 * len(np.unique(values)):
+    elif share >= _SURE_BACKGROUND or (share >= _LIKELY_BACKGROUND and _encloses(region, values)):
         raise ValueError(
-            f"{name} has no pixel of value 0, and seems to give the background a class of its "
-            "own, as ilastik's Simple Segmentation does. Set that class to 0."
+            f"{name} seems inverted: the value {value} surrounds regions of 0. Save it with 0 for "
+            "the background. If the value is an object, erase its pixels on the image's border."
         )
     return values
 
@@ -188,17 +149,10 @@ def _enclosed_by(region: Array) -> Array:
     return ndimage.binary_fill_holes(region, within_plane, axes=(-2, -1)) & ~region
 
 
-def _is_inverted(region: Array, zeros: Array) -> bool:
-    """Whether one piece of a region is the background, and the zeros are the objects."""
-    if _border(region).mean() < _LIKELY_BACKGROUND:
-        return False
-    # Confluent cells with lines between them cover the border too, but in many pieces.
-    pieces = _border(ndimage.label(region)[0])
-    share = np.bincount(pieces)[1:].max() / len(pieces)
-    if share >= _SURE_BACKGROUND:
-        return True
-    enclosed = np.count_nonzero(_enclosed_by(region) & zeros)
-    return bool(share >= _LIKELY_BACKGROUND and enclosed > np.count_nonzero(zeros) / 4)
+def _encloses(region: Array, values: Array) -> bool:
+    """Whether the holes of a region hold a good part of the zeros of an image."""
+    zeros = values == 0
+    return bool((_enclosed_by(region) & zeros).sum() > _MIN_ENCLOSED_ZEROS * zeros.sum())
 
 
 def holds_one_mask_each(planes: Array, raster: Raster, are_channels: bool) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..compute.axes import arranged, arranged_affine
 from ..compute.orientation import Turn
-from ..files.folders import stem_of
+from ..files.folders import MEDICAL, stem_of, suffix_of
 from ..files.raster import Raster
 from ..layers.reading import DERIVED, SOURCE, Origin
 from ..layers.writing import LayerData, origin_of
@@ -79,7 +79,7 @@ def raster_layer(raster: Raster, as_labels: bool, layout: Layout | None = None) 
         axes=layer_axes if is_named else "",
     )
     origin = Origin(file, display)
-    if raster.anatomical and not as_labels:
+    if raster.path and suffix_of(raster.path) in MEDICAL and not as_labels:
         _scans[next(_scan_numbers)] = origin
     return _layer(data, raster.name, origin, as_labels)
 

@@ -23,6 +23,7 @@ from ..layers.reading import Drawing, title_of
 from .drawings import landmarks_on
 from .images import Layout, Source, source_of
 from .marks import grid_for, marks_of, named_objects_on
+from .masks import is_ours
 from .opening import as_raster
 from .pairing import paired
 
@@ -176,12 +177,12 @@ def _examples(
     objects = _objects(source, marks, names)
     notes += [note for read in (raster, marks) if isinstance(read, Raster) for note in read.notes]
     scale = marks.scale if isinstance(marks, Record) and marks.scale else np.nan
+    is_numbered = isinstance(marks, Result) or (isinstance(marks, Raster) and is_ours(marks))
     for frame, picture in enumerate(source.frames):
         own = tuple(item for item in objects if (item.frame or 0) == frame)
         if own or not source.timed:  # frames that nobody outlined say nothing
-            yield Example(
-                name + f" frame {frame}" * source.timed, picture, own, raster is not None, scale
-            )
+            title = f"{name} frame {frame}" if source.timed else name
+            yield Example(title, picture, own, raster is not None, scale, is_numbered)
 
 
 def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:

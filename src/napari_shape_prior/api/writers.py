@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.axes import arranged, arranged_affine, without
+from ..compute.axes import arranged
 from ..compute.results import Result
 from ..files.folders import OUTLINES, suffix_of
 from ..files.images import write_image
@@ -14,7 +14,7 @@ from ..files.raster import Raster
 from ..layers.reading import MODEL, RESULT, SOURCE, Drawing, LayerRaster
 from ..layers.writing import origin_of, with_points
 from .images import Layout, Source, axes_of, source_of, with_label_axes
-from .marks import grid_for, named_objects_on
+from .marks import blank, grid_for, named_objects_on
 from .measuring import save
 from .opening import opened
 from .showing import open_images
@@ -30,16 +30,35 @@ def _snapshot(data: Any, attributes: dict[str, Any], kind: str) -> Any:
     )
 
 
-def _image_under(attributes: dict[str, Any], ndim: int, shape: Any = None) -> Source | None:
-    """The stack that a layer was drawn on, which knows what the layer's axes are.
+def _image_under(layer: LayerRaster, is_labels: bool) -> Source | None:
+    """The image that a layer was painted on, or is, which knows the layer's axes and header.
 
-    napari gives a writer only the layer, and gives a new layer the axes of its image.
+    napari gives a writer only the layer, and gives a new layer the shape and place of its image.
     """
-    if RESULT in attributes["metadata"]:
-        return attributes["metadata"][RESULT].source
-    for image in open_images():
-        if len(image.display.axes) == ndim > 2 and shape in (None, image.raster.data.shape[:ndim]):
+    if layer.result is not None:
+        return layer.result.source
+    for image in open_images(scans_too=True):
+        display = image.display
+        is_alike = (
+            tuple(image.sizes[axis] for axis in display.axes) == layer.data.shape
+            and layer.axes in ("", display.axes)
+            and np.allclose(display.affine, layer.viewer_affine)
+        )
+        if is_alike and (is_labels or image.raster.data is layer.data):
             return image
+    return None
+
+
+def _stack_under(drawing: Drawing) -> Source | None:
+    """A blank stack like the one that shapes were drawn on, and large enough for all of them."""
+    if not drawing.outlines:
+        return None
+    needed = np.concatenate([outline.vertices for outline in drawing.outlines]).max(0) + 1
+    for image in open_images():
+        axes = image.display.axes
+        if len(axes) == len(needed) > 2 and drawing.outlines[0].axes in ("", axes):
+            shape = np.maximum([image.sizes[axis] for axis in axes], np.ceil(needed).astype(int))
+            return source_of(Raster(blank(shape.tolist()), axes), Layout())
     return None
 
 
@@ -47,13 +66,14 @@ def write_pixels(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     """An Image or Labels layer with its geometry, or the objects of a Labels layer as outlines."""
     is_labels = "rgb" not in attributes
     raster = _snapshot(data, attributes, "labels" if is_labels else "image")
-    image = _image_under(attributes, len(raster.viewer_affine) - 1, raster.data.shape)
+    image = _image_under(raster, is_labels)
     if suffix_of(Path(path)) in OUTLINES:
         _write_objects(path, image, raster)
         return [path]
     origin = attributes["metadata"].get(SOURCE)
     if image is not None and origin is None and raster.result is None:
-        raster = _with_axes_of(image, raster)
+        file = origin_of(image.raster, image.display).raster
+        raster = raster.described_by(replace(file, names={}, lossy=False, verbatim=False))
     axes = axes_of(raster, None, None)
     like = with_label_axes(raster, axes, None)
     values = arranged(np.asarray(raster.data), axes, "C" + like.axes)
@@ -68,20 +88,11 @@ def write_pixels(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     return [path]
 
 
-def _with_axes_of(image: Source, layer: LayerRaster) -> LayerRaster:
-    """A layer that napari made, with the axes of its image, and its header if it lies on it."""
-    axes = image.display.axes
-    if np.allclose(image.display.affine, layer.viewer_affine):
-        file = origin_of(image.raster, image.display).raster
-        return layer.described_by(replace(file, names={}, lossy=False, verbatim=False))
-    affine = arranged_affine(layer.viewer_affine, axes, without(axes, "C"))
-    return replace(layer, axes=axes, affine=affine)
-
-
 def write_shapes(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     """The pixels that shapes cover, as ImageJ ROIs or QuPath annotations, each in its plane."""
     drawing = _snapshot(data, attributes, "shapes")
-    image = _image_under(attributes, attributes["ndim"])
+    result = attributes["metadata"].get(RESULT)
+    image = result.source if result else _stack_under(drawing)
     _write_objects(path, image, replace(drawing, affine=None))
     return [path]
 

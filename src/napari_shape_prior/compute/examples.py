@@ -23,6 +23,7 @@ class Example:
     """The objects outlined in one image. Without ``has_image``, ``picture`` is only their grid.
 
     ``scale`` is the pixel size that a landmark file states. It serves only to report sizes.
+    ``is_numbered`` says that each label is known to be one object, as in a reviewed result.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Example:
     objects: tuple[Object, ...]
     has_image: bool = True
     scale: float = np.nan
+    is_numbered: bool = False
 
 
 def connected_parts(item: Object) -> list[Object]:
@@ -62,7 +64,7 @@ def as_instances(examples: Sequence[Example]) -> list[Example]:
     """Split the objects of images in which one value marks them all, as in a 0/255 mask."""
     return [
         replace(example, objects=tuple(separate_objects(example.objects[0])))
-        if len(example.objects) == 1
+        if len(example.objects) == 1 and not example.is_numbered
         else example
         for example in examples
     ]
