@@ -1,7 +1,7 @@
 """What we write reads back the same, here and in other libraries."""
 
 from dataclasses import replace
-from itertools import permutations
+from itertools import permutations, product
 
 import ngff_zarr
 import nibabel
@@ -93,6 +93,17 @@ def test_channels_survive_wherever_they_lie(suffix, tmp_path):
         back = read_image(tmp_path / f"{axes}{suffix}")
         assert back.axes == axes
         assert np.array_equal(np.asarray(back.data), image.data)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("affine", [None, np.diag([2.0, 3, 4, 1])], ids=["plain", "calibrated"])
+def test_no_short_axis_is_lost_or_taken_for_colour(suffix, affine, tmp_path):
+    for shape in product((1, 3), (1, 3), (1, 3, 4)):
+        data = np.arange(1, np.prod(shape) + 1, dtype=np.uint8).reshape(shape)
+        write_image(tmp_path / f"a{suffix}", data, Raster(None, "ZYX", affine))
+        back = read_image(tmp_path / f"a{suffix}")
+        assert back.axes == "ZYX"
+        assert np.array_equal(np.asarray(back.data), data)
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".ome.tif", ".nrrd", ".zarr"])

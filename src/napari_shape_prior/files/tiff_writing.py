@@ -29,10 +29,12 @@ def write_tiff(path: Path, raster: Raster) -> None:
     spacing = spacing_of(stored)
     is_ome = path.name.lower().endswith((".ome.tif", ".ome.tiff"))
     is_plain = not spacing and (stored.axes != raster.axes or stored.axes in ("", "YX"))
+    # In a hyperstack, tifffile would take a width of 1 for the number of colours.
+    fits_imagej = stored.data.dtype.name in _IMAGEJ_TYPES and stored.data.shape[-1] > 1
     if is_plain and not is_ome:
         stored = raster
         options: dict[str, Any] = {"metadata": {}}
-    elif raster.data.dtype.name in _IMAGEJ_TYPES and not is_ome:
+    elif fits_imagej and not is_ome:
         options = _imagej_options(spacing, raster.unit)
     else:
         options = _ome_options(spacing, stored)
