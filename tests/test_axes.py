@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import roifile
 import tifffile
+import zarr
 from helpers import dice, disc, noisy
 from napari.components import ViewerModel
 
@@ -195,6 +196,13 @@ def test_outlines_on_neighbouring_slices_are_one_object():
     assert finish(gather([(VOLUME, drawn)], Layout(), [])).names == {1: "Liver", 2: "Spleen"}
 
 
+def test_outlines_on_a_stack_without_images_are_flat_shapes_unless_numbered():
+    for number, counts in [(0, [(2, 1)] * 3), (4, [(3, 1)])]:
+        drawn = [outline("PYX", plane, number=number) for plane in range(3)]
+        examples = finish(gather([(None, drawn)], Layout(), [])).examples
+        assert [(example.picture.ndim, len(example.objects)) for example in examples] == counts
+
+
 def test_numbers_decide_which_outlines_are_one_object():
     drawn = [outline("ZYX", z, number=number) for z, number in [(1, 7), (2, 3), (5, 7), (6, 0)]]
     assert planes_of(nsp.review(VOLUME, drawn)) == {3: [2], 7: [1, 5], 8: [6]}
@@ -233,8 +241,14 @@ def test_layers_on_a_stack_are_saved_in_their_planes(viewer, suffix, axes, tmp_p
 def test_an_image_is_saved_with_its_channels(viewer, tmp_path):
     (image,) = viewer.open(hyperstack(tmp_path, "ZCYX"), plugin=PLUGIN)
     image.save(str(tmp_path / "a.ome.tif"), plugin=PLUGIN)
-    table = nsp.measure(nsp.review(tmp_path / "a.ome.tif", BALL))
-    assert table["mean_intensity_channel_1"][0] == pytest.approx(2, abs=0.05)
+    assert np.array_equal(tifffile.imread(tmp_path / "a.ome.tif"), image.data)
+
+
+def test_labels_that_overlap_across_channels_are_saved_whole(viewer, tmp_path):
+    masks = np.array([disc(centre=(48, 40)), 2 * disc(centre=(48, 56))], np.uint8)
+    viewer.add_labels(masks, axis_labels=tuple("cyx")).save(str(tmp_path / "a.ome.tif"), PLUGIN)
+    result = nsp.review(noisy(masks), tmp_path / "a.ome.tif", axes="CYX")
+    assert [item.mask.sum() for item in result.objects] == [masks[0].sum()] * 2
 
 
 def test_intensity_is_measured_in_every_channel_under_its_own_number():
@@ -243,6 +257,20 @@ def test_intensity_is_measured_in_every_channel_under_its_own_number():
     means = [nsp.measure(result)[f"mean_intensity_channel_{k}"][0] for k in range(3)]
     assert dice(result.labels, disc()) > 0.98
     assert means == pytest.approx([np.nan, 1, 55], rel=0.02, nan_ok=True)
+
+
+def test_a_zarr_opens_with_its_labels_on_it(viewer, tmp_path):
+    path = tmp_path / "a.ome.zarr"
+    stack = np.stack([VOLUME, VOLUME], 1)
+    viewer.add_image(stack, axis_labels=tuple("tcyx")).save(str(path), plugin=PLUGIN)
+    nsp.save(nsp.review(path, BALL), tmp_path / "cells.ome.zarr")
+    zarr.open_group(path / "labels", mode="w").attrs["ome"] = {"labels": ["cells"]}
+    (tmp_path / "cells.ome.zarr").rename(path / "labels" / "cells")
+    image, labels = viewer.open(path, plugin=PLUGIN)
+    result = nsp.review(image, labels)
+    assert labels.data.shape == (9, 1, 30, 36)
+    assert np.array_equal(result.labels, BALL)
+    assert not result.problems
 
 
 def test_every_series_opens_and_a_series_left_out_is_named(viewer, tmp_path):

@@ -183,21 +183,21 @@ def _grid_around(drawing: Drawing) -> Raster:
     """It has each axis along which an outline lies beyond the first plane. Unnamed ones are ZYX."""
     if not drawing.outlines:
         raise ValueError(f"There is nothing in {drawing.name}. Draw some outlines first.")
-    farthest = []
-    for outline in drawing.outlines:
-        count = outline.vertices.shape[1]
-        own = outline.axes.replace("P", "Z") or "ZYX"[-count:]
-        if len(own) != count:
-            raise ValueError(
-                f"The outlines in {drawing.name} have {count} axes without names. Open their "
-                "image, or label the layer's axes with t, c, z, y and x."
-            )
-        placed = with_axes(replace(outline, axes=own), "TZCYX")
-        farthest.append(np.concatenate([placed.vertices, *placed.rings]).max(0))
+    outlines = [
+        replace(o, axes=o.axes.replace("P", "Z") or "ZYX"[-o.vertices.shape[1] :])
+        for o in drawing.outlines
+    ]
+    if any(len(outline.axes) != outline.vertices.shape[1] for outline in outlines):
+        raise ValueError(
+            f"The outlines in {drawing.name} have more than three axes, without names. Open "
+            "their image, or label the layer's axes with t, c, z, y and x."
+        )
+    placed = [with_axes(outline, "TZCYX") for outline in outlines]
+    farthest = [ring.max(0) for outline in placed for ring in (outline.vertices, *outline.rings)]
     last = dict(zip("TZCYX", np.ceil(np.max(farthest, 0)).astype(int).tolist()))
     axes = "".join(axis for axis in "TZC" if last[axis] > 0) + "YX"
     shape = [max(last[axis], 0) + (_MARGIN if axis in "YX" else 1) for axis in axes]
     affine = drawing.affine
     if affine is not None:
-        affine = arranged_affine(affine, own, axes.replace("C", ""))
+        affine = arranged_affine(affine, outlines[0].axes, axes.replace("C", ""))
     return Raster(blank(shape), axes, affine, drawing.unit, name=drawing.name)

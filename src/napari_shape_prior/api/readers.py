@@ -28,7 +28,7 @@ _MOST_LABEL_VALUES = 64
 
 def reader_for(path: str | list[str]) -> Callable[..., list[LayerData]] | None:
     first = Path(path if isinstance(path, str) else path[0])
-    return None if first.is_dir() and folders.suffix_of(first) not in folders.ZARR else read_layers
+    return None if first.is_dir() and not folders.is_zarr(first) else read_layers
 
 
 def read_layers(path: str | list[str]) -> list[LayerData]:
@@ -61,13 +61,16 @@ def _pixel_layers(path: Path, images: list[Raster]) -> list[LayerData]:
     layers = []
     is_medical = folders.suffix_of(path) in folders.MEDICAL
     for series in series_in(path):
-        raster = replace(read_image(series, folders.has_role(path)), notes=())
+        raster = read_image(series, folders.has_role(path))
         if folders.has_role(path) or raster.verbatim or _looks_labelled(raster.data):
             layers.append(labels_layer_on(raster, _candidates(images, is_medical)))
             continue
+        groups = labels_in(series)
+        if groups:  # the last note says that they were left out, but they are opened here
+            raster = replace(raster, notes=raster.notes[:-1])
         layers.append(raster_layer(raster, as_labels=False))
         images.append(raster)
-        for group in labels_in(series):
+        for group in groups:
             layers.append(labels_layer_on(read_image(group, as_labels=True), sources_of([raster])))
     return layers
 

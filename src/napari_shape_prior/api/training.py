@@ -107,7 +107,7 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
         f"Label values {meaning}."
     )
     if gathered.skipped:
-        summary += f" Left out, for want of a partner: {', '.join(gathered.skipped)}."
+        summary += f" Left out, as unpaired or unreadable: {', '.join(gathered.skipped)}."
     summary = " ".join([summary, *gathered.notes])
     channels = first.channels * examples[0].has_image
     names = gathered.names if structures else {}
@@ -168,7 +168,7 @@ def _examples(
     if raster is None:
         if isinstance(marks, Record | Result):
             raise ValueError("Landmarks need their images. Give those too.")
-        source = source_of(grid_for(marks), layout)
+        source = _source_without_image(marks, layout)
     else:
         if isinstance(marks, Result) and marks.frames:
             layout = replace(layout, axes=marks.source.axes)
@@ -183,6 +183,15 @@ def _examples(
         if own or not source.timed:  # frames that nobody outlined say nothing
             title = f"{name} frame {frame}" if source.timed else name
             yield Example(title, picture, own, raster is not None, scale, is_numbered)
+
+
+def _source_without_image(marks: Raster | Drawing, layout: Layout) -> Source:
+    """Outlines on a stack are 2D shapes, unless their numbers or the user's axes make volumes."""
+    grid = grid_for(marks)
+    is_flat = isinstance(marks, Drawing) and not any(outline.number for outline in marks.outlines)
+    if is_flat and not layout.axes and "T" not in grid.axes:
+        layout = replace(layout, axes=grid.axes.replace("Z", "T"))
+    return source_of(grid, layout)
 
 
 def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.axes import arranged
+from ..compute.axes import UNUSED, arranged, arranged_affine, without
 from ..compute.results import Result
 from ..files.folders import OUTLINES, suffix_of
 from ..files.images import write_image
@@ -76,11 +76,16 @@ def write_pixels(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
         raster = raster.described_by(replace(file, names={}, lossy=False, verbatim=False))
     axes = axes_of(raster, None, None)
     like = with_label_axes(raster, axes, None)
-    values = arranged(np.asarray(raster.data), axes, "C" + like.axes)
-    if is_labels or len(values) == 1:
-        values = values.max(0)  # labels may have been painted in any channel
-    else:
-        like = replace(like, axes="C" + like.axes)
+    planes = arranged(np.asarray(raster.data), axes, "C" + like.axes)
+    values = planes.max(0)
+    # Labels that were painted in several channels become one label image, unless they overlap.
+    if len(planes) > 1 and not (is_labels and ((planes == values) | (planes == 0)).all()):
+        own = without(axes, UNUSED)
+        values = arranged(np.asarray(raster.data), axes, own)
+        affine = like.affine
+        if affine is not None:
+            affine = arranged_affine(affine, like.axes, without(own, "C"))
+        like = replace(like, axes=own, affine=affine)
     if origin is not None and origin.turn is not None:
         values = origin.turn.back.array(values)
         like = replace(like, affine=like.affine @ origin.turn.matrix)
