@@ -217,6 +217,14 @@ def test_each_input_has_a_row_and_a_failed_one_has_no_result(study):
     assert not any(name.startswith(("a.", "outlines/a")) for name in study.files())
 
 
+def test_an_image_with_no_objects_is_listed_as_empty(tmp_path):
+    study = Study(tmp_path, MODELS / "format_1" / "manifold.shapeprior").add("a", 0)
+    background = tifffile.imread(study.images / "a.tif")[:8, :8]
+    tifffile.imwrite(study.images / "b.tif", np.tile(background, (8, 11)))
+    study.run()
+    assert study.statuses() == {"a.tif": "segmented", "b.tif": "empty"}
+
+
 def test_an_image_that_is_gone_leaves_the_tables_and_comes_back(study, tmp_path):
     edit_labels(study.out / "a.tif", 1)
     (study.images / "a.tif").rename(tmp_path / "a.tif")

@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
@@ -265,5 +266,24 @@ class Landmarks(Folder):
 @pytest.mark.parametrize(("machine", "sequences"), [(Outlines, 12), (Landmarks, 4)])
 def test_no_file_or_correction_is_lost_and_the_table_is_current(machine, sequences):
     run_state_machine_as_test(
-        seed(12)(machine), settings=settings(max_examples=sequences, stateful_step_count=16)
+        seed(12)(machine), settings=settings(max_examples=sequences, stateful_step_count=25)
     )
+
+
+def test_a_run_that_is_killed_at_each_of_its_writes_resumes_to_the_same_files(tmp_path):
+    begun = Study(tmp_path / "begun").add("a", 0).add("b", 1)
+    begun.run()
+    edit_rois(begun.out / "outlines/a_RoiSet.zip", 1, side=3)
+    begun.rename("a", "c")
+    begun.add("b", 2)
+    resumed = []
+    for writes in count():
+        study = Study(shutil.copytree(tmp_path / "begun", tmp_path / str(writes)))
+        with suppress(Killed), killed_after(writes):
+            study.run(spacing=0.5)
+            break
+        study.run(spacing=0.5)
+        resumed.append(study.files())
+    assert study.areas("c.tif")[1] == 9 / 4
+    assert len(resumed) > 15
+    assert [k for k, files in enumerate(resumed) if files != study.files()] == []

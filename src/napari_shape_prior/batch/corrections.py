@@ -84,7 +84,7 @@ def _unnumbered_key(item: Object) -> str:
 def with_file_edits(folder: ResultsFolder, record: Record, source: Source) -> Record:
     """A record with the edits that its label and outline files have had, marked as corrected."""
     files = folder.settled(record.name, record.files)
-    before = result = record.stored_result()
+    before = result = on_axes_of(source, record.stored_result())
     problems = record.problems if record.corrected else []
     patterns = edited_files(folder, record)
     for pattern in patterns:
@@ -105,6 +105,7 @@ def with_file_edits(folder: ResultsFolder, record: Record, source: Source) -> Re
             ]
     if not patterns:
         return replace(record, files=files)
+    record = replace(record, shape=list(result.shape), frames=result.frames)
     return replace(with_objects(record, result.objects), files=files, problems=problems)
 
 

@@ -20,7 +20,7 @@ from ..files.landmarks import read_tps
 from ..files.raster import Raster, Series
 from ..files.safety import write_text
 from .corrections import contents_of, counterpart, read_labels, read_outline_file
-from .digests import digest
+from .digests import digest, input_digest
 from .folder import ResultsFolder, read_json
 from .objects import encoded, fingerprints, revision_of
 from .records import GEOJSON, ROIS, FileState, Record, title_of
@@ -94,10 +94,12 @@ def _converted(folder: ResultsFolder, name: str, old: dict[str, Any]) -> Record:
         rows=old["rows"],
     )
     try:
-        source = _blank_source(read_image(labels_path, as_labels=True).data.shape, record)
-        visible = tuple(read_labels(labels_path, source).values())
+        source = _source_of(record, labels_path)
     except ValueError as error:  # whatever files there are count as the user's
         return replace(record, status="failed", problems=[str(error)], corrected=False)
+    visible: tuple[Object, ...] = ()
+    with suppress(ValueError):  # the next run finds the file missing, or reports the cause
+        visible = tuple(read_labels(labels_path, source).values())
     frames = len(source.frames) if source.timed else None
     shown = Result(source.frames[0].shape, visible, frames=frames)
     present = digest(labels_path)
@@ -123,12 +125,23 @@ def _converted(folder: ResultsFolder, name: str, old: dict[str, Any]) -> Record:
     return replace(record, objects=list(map(encoded, objects)))
 
 
-def _blank_source(shape: tuple[int, ...], record: Record) -> Source:
-    """The pixel grid of a label file, since the image itself may have moved or changed."""
+def _source_of(record: Record, labels: Path) -> Source:
+    """A record's image, or if that has moved or changed, a blank one on the grid of its labels."""
+    if input_digest(Path(record.image)) == record.inputs.get("image"):
+        layout = Layout(**record.layout)
+        return source_of(read_image(record.series), layout, _ndim_of(record))
+    shape = read_image(labels, as_labels=True).data.shape
     said = (record.layout["axes"] or "").upper()
     timed = len(shape) == 4 or "T" in said or any("frame" in row for row in record.rows)
     axes = "T" + "ZYX"[1 - len(shape) :] if timed else "ZYX"[-len(shape) :]
     return source_of(Raster(blank(shape), axes), Layout())
+
+
+def _ndim_of(record: Record) -> int | None:
+    """The number of spatial axes, where a model settled it. Only the rows still tell."""
+    if not (record.inputs.get("model") and record.rows):
+        return None
+    return 3 if any(name.startswith("volume_") for name in record.rows[0]) else 2
 
 
 def _outlines(folder: ResultsFolder, name: str, source: Source) -> dict[str, tuple[Object, ...]]:

@@ -144,28 +144,31 @@ class Review:
         model: Model | None,
         accepted: int | None = None,
         shown: Result | None = None,
-    ) -> None:
+    ) -> Result:
         """Take what was painted in some labels, and save it if they belong to a folder.
 
         ``shown`` is the result that they were painted on, by default the sheet's. Objects that
-        were not painted on keep their whole masks, scores and landmarks.
+        were not painted on keep their whole masks, scores and landmarks. Returns what the labels
+        show, which lacks any changes that were made on disk meanwhile.
         """
         shown = shown or sheet.result
         assert shown is not None
-        painted = painted_objects(shown, labels)
-        change = Change.between(shown.objects, painted)
-        change = replace(change, accepted=[item for item in painted if item.label == accepted])
+        painted = replace(shown, objects=tuple(painted_objects(shown, labels)))
+        change = Change.between(shown.objects, painted.objects)
+        change = replace(change, accepted=[o for o in painted.objects if o.label == accepted])
         try:
             inverse = self._apply(sheet, shown, change, model)
         except (ValueError, OSError) as error:
             if self.folder and sheet.record and (change.before or change.after):
-                result = replace(shown, objects=tuple(painted))
-                raise rescue(self.folder, sheet.record, result, error) from error
+                raise rescue(self.folder, sheet.record, painted, error) from error
             raise
         if inverse:
             self.history.append((sheet, inverse))
         if change.accepted and accepted not in sheet.accepted:
-            self.notes.append(f"Object {accepted} has changed on disk. Look at it again.")
+            self.notes.append(
+                f"Object {accepted} has changed on disk, in {sheet.name}, so it was not accepted."
+            )
+        return painted
 
     def undo(self, model: Model | None) -> tuple[Sheet, Object]:
         """Take back the last action. Returns its sheet, now open, and an object that it touched."""

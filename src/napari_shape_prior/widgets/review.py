@@ -138,8 +138,7 @@ class ReviewPanel(ModelPanel):
         self.start(as_solver("Measuring", lambda: Review.of_labels(image, labels, model)), done)
 
     def _list_folder(self, sources: QTabWidget) -> None:
-        if (folder := self.folder.value) is None:
-            return
+        folder = self.folder.required("a results folder")
         sources.setCurrentIndex(1)
         self._put_away()
         review = self.review
@@ -185,7 +184,7 @@ class ReviewPanel(ModelPanel):
 
         def saving() -> None:
             try:
-                review.update(sheet, labels, model, accepted, shown)
+                self._shown = review.update(sheet, labels, model, accepted, shown)
             except Rescued:
                 self._saved = data
                 raise
@@ -238,15 +237,13 @@ class ReviewPanel(ModelPanel):
         review, sheet = self.review, self.sheet
         labels: Any = opened(self.layers[1]) if sheet else None
         saving = self._saving(accepted) if accepted or self._has_strokes() else None
-        review.notes = []
         if sheet:
             self.layers[1].mode = "pan_zoom"
 
         def work() -> tuple[Place | None, set[int]]:
             if saving:
                 saving()
-            notes, place = review.notes, action()
-            review.notes = list(dict.fromkeys(notes + review.notes))
+            place = action()
             result = sheet.result if sheet else None  # None once another image is open
             return place, outdated_labels(result, labels) if result else set()
 
@@ -326,7 +323,7 @@ class ReviewPanel(ModelPanel):
         self._in_view()
 
         def go_on() -> None:
-            if not self.clicking.isChecked() and self.review and not self.review.notes:
+            if not self.clicking.isChecked():
                 self.table.selectRow(0)
 
         self._work("Keeping the correction", accepted=accepted, then=then or go_on)
