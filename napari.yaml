@@ -1,0 +1,1 @@
+src/napari_shape_prior/napari.yaml
