@@ -147,6 +147,48 @@ def test_confluent_objects_need_no_background(count):
     assert np.array_equal(nsp.review(IMAGE, confluent(count)).labels, confluent(count))
 
 
+def test_a_confluent_cell_may_enclose_another():
+    cells = confluent(9)
+    largest = np.bincount(np.r_[cells[[0, -1]].ravel(), cells[:, [0, -1]].ravel()]).argmax()
+    depth = ndimage.distance_transform_edt(np.pad(cells == largest, 1))[1:-1, 1:-1]
+    cells[depth > depth.max() - 3] = 10
+    assert np.array_equal(nsp.review(IMAGE, cells).labels, cells)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        disc(centre=(48, 48), radius=62),
+        disc(centre=(48, 48), radius=56) & ~disc(centre=(48, 48), radius=30),
+        ~disc(centre=(0, 0), radius=30),
+        ndimage.morphological_gradient(confluent(30), 3) > 0,
+    ],
+    ids=["disc", "ring", "all but a corner", "membranes"],
+)
+def test_an_object_along_the_border_is_not_inverted(mask):
+    assert np.array_equal(nsp.review(IMAGE, mask).labels > 0, mask)
+
+
+@pytest.mark.parametrize(
+    "centres", [[(0, 48)], [(y, x) for y in range(0, 97, 32) for x in range(0, 97, 32)]]
+)
+def test_an_inverted_mask_of_objects_on_the_border_is_refused(centres):
+    mask = np.any([disc(centre=centre, radius=13) for centre in centres], 0)
+    assert len(nsp.review(IMAGE, mask).objects) == len(centres)
+    with pytest.raises(ValueError, match="inverted"):
+        nsp.review(IMAGE, ~mask)
+
+
+@pytest.mark.parametrize("size", [60, 144])
+@pytest.mark.parametrize("values", [(0, 0, 1, 2), (0, 1, 2, 3)])
+def test_a_few_classes_that_were_interpolated_are_refused(values, size):
+    classes = Image.fromarray(np.uint8(values)[INSTANCES])
+    nearest = np.array(classes.resize((size, size), Image.Resampling.NEAREST))
+    assert np.array_equal(nsp.review(nearest, nearest).labels, nearest)
+    with pytest.raises(ValueError, match="nearest-neighbour"):
+        nsp.review(nearest, np.array(classes.resize((size, size), Image.Resampling.BILINEAR)))
+
+
 def test_confluent_cells_with_lines_between_them_are_not_inverted():
     cells = ndimage.morphological_gradient(confluent(9), 3) == 0
     assert len(nsp.review(IMAGE, cells).objects) == 9

@@ -32,6 +32,10 @@ _SINGLE_VALUE = 0.9
 """A rim with this share of one value is a class of its own, such as a membrane."""
 _FRAGMENT_PIXELS = 3
 """Blending leaves most regions this small."""
+_COATED_SHARE = 0.25
+_MIN_COATED_PIXELS = 20
+"""Interpolation puts a thin pixel of a lower class on at least this share of a class's outline.
+Where objects merely meet, a few pixels lie like that by chance."""
 
 
 def commonest(values: Array) -> int:
@@ -48,12 +52,14 @@ def is_blended(values: Array) -> bool:
         return False
     if _has_thin_rim(values, distinct, pixel[is_thin]):
         return True
+    is_between = is_thin & ((before < pixel) == (pixel < after))
+    if _has_coated_class(values, np.array([before, pixel, after]), is_between):
+        return True
     if len(distinct) == 2:  # an object and its outline
         return False
     thin_share = is_thin.sum() / (pixel != before).sum()
     if thin_share > _MOSTLY_THIN:
         return True
-    is_between = is_thin & ((before < pixel) == (pixel < after))
     counts = np.unique(pixel[is_between], return_counts=True)[1]
     is_interpolated = (
         thin_share > _RARELY_THIN
@@ -81,6 +87,30 @@ def _has_thin_rim(values: Array, distinct: Array, thin: Array) -> bool:
         return False
     thin_count = np.count_nonzero((thin > 0) & (thin < top))
     return bool(thin_count > _MOSTLY_THIN * np.count_nonzero((values > 0) & (values < top)))
+
+
+def _has_coated_class(values: Array, runs: Array, is_between: Array) -> bool:
+    """Whether a class has a thin coat of a lower one, as 1 is put between 0 and 2 by interpolation.
+
+    A membrane or a layer is thin all over, whereas such a coat has the value of a solid object.
+    """
+    before, pixel, after = runs
+    higher = np.maximum(before, after)[is_between]
+    for coated, count in zip(*np.unique(higher, return_counts=True)):
+        if count < _MIN_COATED_PIXELS:
+            continue
+        is_outline = pixel == coated
+        outline = (is_outline & (before < pixel)).sum() + (is_outline & (after < pixel)).sum()
+        coat = pixel[is_between][higher == coated]
+        if count > _COATED_SHARE * outline and _is_solid(values == commonest(coat)):
+            return True
+    return False
+
+
+def _is_solid(mask: Array) -> bool:
+    """Whether most of a mask is thicker than two rims."""
+    solid = ndimage.grey_opening(mask, 2 * RIM + 1, axes=(-2, -1))
+    return bool(solid.sum() > mask.sum() / 2)
 
 
 def _has_ringing(distinct: Array) -> bool:

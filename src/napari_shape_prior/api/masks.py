@@ -10,8 +10,8 @@ import numpy as np
 from scipy import ndimage
 from skimage.measure import label
 
-from ..compute.examples import separate_objects
-from ..compute.results import Object, best_overlaps
+from ..compute.examples import pieces, separate_objects
+from ..compute.results import Object, best_overlaps, objects_in
 from ..compute.runtime import Array
 from ..files.raster import Raster
 from .blending import (
@@ -32,6 +32,12 @@ _LIKELY_BACKGROUND = 0.5
 """The shares of the image's border at which a value is, or may be, the background."""
 _MIN_ENCLOSED_ZEROS = 0.25
 """In an inverted mask, at least this share of the objects' pixels is away from the border."""
+_MIN_BACKGROUND_AREA = 0.3
+"""A background leaves at least this share of the image, where a net of membranes has less."""
+_MANY_HOLES = 3
+"""A ring has one hole, and a chest without its lungs has two."""
+_MIN_INNER_OUTLINE = 1.5
+"""The pixel edges of an outline for each one on the border: 1 for a corner, 2 for half a disc."""
 
 
 def is_ours(raster: Raster) -> bool:
@@ -114,26 +120,30 @@ def without_background_class(values: Array, name: str) -> Array:
     The background is what lies along the border and surrounds the rest. Where nothing does, and no
     pixel is 0, the objects are confluent.
     """
-    value = commonest(_border(values))
-    if value == 0 or values.min() == values.max():
+    border = _border(values)
+    if not border.any() or values.min() == values.max():
         return values
+    value = commonest(border[border > 0])
     region = values == value
     # Confluent cells with lines between them cover the border too, but in many pieces.
-    pieces = _border(ndimage.label(region)[0])
-    share = np.bincount(pieces)[1:].max() / len(pieces)
-    if values.all():
-        if share >= _SURE_BACKGROUND:
-            return np.where(region, 0, values)
-        value_count = len(np.unique(values))
-        if _enclosed_by(region).any() or label(values).max() > MAX_REGIONS_PER_VALUE * value_count:
+    parts = ndimage.label(region)[0]
+    on_border = np.bincount(_border(parts))[1:]
+    share = on_border.max() / len(border)
+    if not values.all():
+        if _surrounds_objects(parts == 1 + on_border.argmax(), values == 0, share):
             raise ValueError(
-                f"{name} has no pixel of value 0, and seems to give the background a class of its "
-                "own, as ilastik's Simple Segmentation does. Set that class to 0."
+                f"{name} seems inverted: the value {value} surrounds regions of 0. Save it with 0 "
+                "for the background. If the value is an object, erase its pixels on the image's "
+                "border."
             )
-    elif share >= _SURE_BACKGROUND or (share >= _LIKELY_BACKGROUND and _encloses(region, values)):
+        return values
+    if share >= _SURE_BACKGROUND:
+        return np.where(region, 0, values)
+    are_classes = label(values).max() > MAX_REGIONS_PER_VALUE * len(np.unique(values))
+    if are_classes or (share >= _LIKELY_BACKGROUND and _enclosed_by(region).any()):
         raise ValueError(
-            f"{name} seems inverted: the value {value} surrounds regions of 0. Save it with 0 for "
-            "the background. If the value is an object, erase its pixels on the image's border."
+            f"{name} has no pixel of value 0, and seems to give the background a class of its "
+            "own, as ilastik's Simple Segmentation does. Set that class to 0."
         )
     return values
 
@@ -149,10 +159,31 @@ def _enclosed_by(region: Array) -> Array:
     return ndimage.binary_fill_holes(region, within_plane, axes=(-2, -1)) & ~region
 
 
-def _encloses(region: Array, values: Array) -> bool:
-    """Whether the holes of a region hold a good part of the zeros of an image."""
-    zeros = values == 0
-    return bool((_enclosed_by(region) & zeros).sum() > _MIN_ENCLOSED_ZEROS * zeros.sum())
+def _surrounds_objects(region: Array, zeros: Array, border_share: float) -> bool:
+    """Whether a region is the background of objects of 0, rather than one large object.
+
+    Such objects are its holes, or reach into it from the border. The less of the border the
+    region covers, the more signs of them are needed.
+    """
+    is_large = region.mean() >= _MIN_BACKGROUND_AREA
+    if border_share < _LIKELY_BACKGROUND and not is_large:
+        return False
+    holes = _enclosed_by(region) & zeros
+    has_holes = holes.sum() > _MIN_ENCLOSED_ZEROS * zeros.sum()
+    has_cut_objects = _reaches_inwards(zeros & ~holes)
+    if border_share >= _SURE_BACKGROUND:
+        return bool(has_holes or has_cut_objects)
+    if not has_holes:
+        return False
+    if border_share >= _LIKELY_BACKGROUND and has_cut_objects:
+        return True
+    return bool(is_large) and len(pieces(objects_in(holes.view(np.uint8))[0])) >= _MANY_HOLES
+
+
+def _reaches_inwards(mask: Array) -> bool:
+    """Whether a mask at the border is like cut objects, not like the corners beside a large one."""
+    inner_outline = np.diff(mask, axis=-2).sum() + np.diff(mask, axis=-1).sum()
+    return bool(inner_outline > _MIN_INNER_OUTLINE * _border(mask).sum())
 
 
 def holds_one_mask_each(planes: Array, raster: Raster, are_channels: bool) -> bool:
