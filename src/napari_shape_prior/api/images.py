@@ -14,9 +14,7 @@ from ..files.raster import Raster
 from ..files.units import converted
 from ..layers.display import Display
 from ..layers.reading import LayerRaster
-from .opening import as_raster, opened
-
-__all__ = ["Layout", "Source", "as_raster", "fitted_to", "opened", "source_of"]
+from .opening import as_raster
 
 MAX_COLOURS = 4
 """An unnamed first or last axis up to this length is taken for channels, as RGBA has four."""

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..files import folders
-from ..files.images import image_files, labels_in, series_in
+from ..files.images import image_files, labels_in, series_or_whole
 from ..files.landmarks import Record, read_tps
 from ..files.raster import Series
-from .images import opened
+from .opening import opened
 
 Pairs: TypeAlias = list[tuple[Any, Any]]
 
@@ -93,7 +93,7 @@ def _paired_series(
     They are the same series of the file's partner, or a file named for the series as its result
     would be, or the labels inside an OME-Zarr that is given as both image and labels.
     """
-    series = _series_or_whole(path)
+    series = series_or_whole(path)
     if len(series) == 1:
         has_own = is_shared and partner is None and labels_in(path)
         return [(path.name, path, path if has_own else partner)]
@@ -105,21 +105,13 @@ def _paired_series(
             one if file is None and is_shared and labels_in(one) else file
             for one, file in zip(series, folders.partners(stems, unused))
         ]
-    elif len(marks := _series_or_whole(partner)) != len(series):
+    elif len(marks := series_or_whole(partner)) != len(series):
         example = f"{folders.stem_of(path)}_{series[0].name}_mask.tif"
         raise ValueError(
             f"{path.name} holds {len(series)} series, but {partner.name} holds {len(marks)}. "
             f"Name each series' labels for it, as {example}."
         )
     return list(zip(names, series, marks))
-
-
-def _series_or_whole(path: Path) -> list[Series]:
-    """A file that cannot be opened counts as one image. Reading it reports the cause."""
-    try:
-        return series_in(path)
-    except ValueError:
-        return [Series(path)]
 
 
 def _paired_records(images: Any, records: list[Record]) -> tuple[Pairs, list[str]]:

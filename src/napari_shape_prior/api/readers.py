@@ -21,8 +21,6 @@ from .drawings import outlines_on, with_axes
 from .images import Source
 from .showing import labels_layer_on, open_images, raster_layer, sources_of
 
-__all__ = ["raster_layer", "read_layers", "reader_for"]
-
 _MOST_LABEL_VALUES = 64
 
 
@@ -148,6 +146,8 @@ def _specimens(path: Path) -> list[LayerData]:
         *(p for p in sorted(path.parent.iterdir()) if p.is_dir() and not p.name.startswith(".")),
     ]
     nearby = {p.name.casefold(): p for home in homes[::-1] for p in home.iterdir()}
+    # A specimen that nobody has digitised yet is shown for digitising, if its image is there.
+    records = [r for r in records if len(r.points) or r.image.casefold() in nearby]
     found = [nearby.get(record.image.casefold()) for record in records]
     layers: list[LayerData] = []
     if all(found):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..files import folders
-from ..files.images import image_files, series_in
+from ..files.images import image_files, series_or_whole
 from ..files.raster import Series
 from .digests import input_digest
 from .job import Job, Recipe
@@ -19,7 +19,7 @@ def jobs_for(
     if starts is not None and starts.resolve() == images.resolve():
         paths = folders.images_among(paths) or paths
     paths = [path.parent.resolve() / path.name for path in paths]
-    found = [series for path in paths for series in _series_in(path)]
+    found = [series for path in paths for series in series_or_whole(path)]
     shared = Counter(series.path for series in found)
     digests = {path: input_digest(path) for path, count in shared.items() if count > 1}
     obstacle = f"No file in {starts} has its name, so it has no starts."
@@ -48,13 +48,6 @@ def left_out(images: Path, folder: Path, others: Sequence[Path | None]) -> list[
         for path in folders.skipped(images, folders.IMAGES)
         if not any(place.is_relative_to(path.resolve()) for place in places)
     ]
-
-
-def _series_in(path: Path) -> list[Series]:
-    try:
-        return series_in(path)
-    except ValueError:  # its job fails with the cause, and the others go on
-        return [Series(path)]
 
 
 def _with_series(stem: str, series: Series) -> str:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..api.images import Layout, as_raster
+from ..api.images import Layout
 from ..api.marks import objects_on
 from ..api.measuring import measure, review
+from ..api.opening import as_raster
 from ..api.segmenting import segmenting
 from ..compute.results import Object, Result
 from ..compute.solving import Solver

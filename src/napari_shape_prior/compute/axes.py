@@ -20,7 +20,7 @@ def without(axes: str, letters: str) -> str:
 
 
 def shared_axes(axes: str, others: str) -> str:
-    """Those of ``axes`` that are among ``others`` too."""
+    """Those of ``axes`` that are among ``others`` too, in the order of ``axes``."""
     return "".join(axis for axis in without(axes, UNUSED) if axis in others)
 
 

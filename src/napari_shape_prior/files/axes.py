@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..compute.axes import arranged, arranged_affine, spacing_of, without
 from ..compute.runtime import Array
 from .raster import Raster
 from .units import converted
@@ -22,17 +23,12 @@ def scaling(
     return affine
 
 
-def spacing_of(raster: Raster) -> dict[str, float]:
+def spacing_by_axis(raster: Raster) -> dict[str, float]:
     """The distance between pixels along each spatial axis, in the raster's unit, if known."""
     if raster.affine is None:
         return {}
-    lengths = np.linalg.norm(raster.affine[:-1, :-1], axis=0).tolist()
+    lengths = spacing_of(raster.affine).tolist()
     return {a: length for a, length in zip(raster.axes.replace("C", ""), lengths) if a != "T"}
-
-
-def in_order(axes: str, order: str) -> str:
-    """Some axes, sorted as they are in ``order``. Those that it lacks are left out."""
-    return "".join(axis for axis in order if axis in axes)
 
 
 def long_axes(raster: Raster) -> str:
@@ -44,13 +40,9 @@ def with_axes(raster: Raster, axes: str) -> Raster:
     """The same pixels along other axes: reordered, and with axes of length 1 added or removed."""
     if axes == raster.axes:
         return raster
-    added = [axis for axis in axes if axis not in raster.axes]
-    kept = [axis for axis in raster.axes if axis in axes]
-    index = [slice(None) if axis in axes else 0 for axis in raster.axes] + [None] * len(added)
-    data = raster.data[tuple(index)].transpose([(kept + added).index(axis) for axis in axes])
     return replace(
         raster,
-        data=data,
+        data=arranged(raster.data, raster.axes, axes),
         axes=axes,
         affine=None if raster.affine is None else affine_for(raster.affine, raster.axes, axes),
         other_affines=tuple(affine_for(a, raster.axes, axes) for a in raster.other_affines),
@@ -58,21 +50,8 @@ def with_axes(raster: Raster, axes: str) -> Raster:
 
 
 def affine_for(affine: Array, axes: str, new_axes: str) -> Array:
-    """The affine of an array after its axes were reordered, added or removed.
-
-    A slice that does not lie in the plane of the remaining world axes keeps only its spacing.
-    """
-    axes = axes.replace("C", "")
-    new_axes = new_axes.replace("C", "")
-    old = [k for k, axis in enumerate(axes) if axis in new_axes]
-    new = [new_axes.index(axes[k]) for k in old]
-    lengths = np.linalg.norm(affine[:-1, old], axis=0)
-    part = affine[np.ix_([*old, -1], [*old, -1])]
-    if not np.allclose(np.linalg.norm(part[:-1, :-1], axis=0), lengths, rtol=1e-8, atol=0):
-        part = np.diag([*lengths, 1])
-    result = np.eye(len(new_axes) + 1)
-    result[np.ix_([*new, -1], [*new, -1])] = part
-    return result
+    """A raster's affine for other axes. It has no row or column for the channels."""
+    return arranged_affine(affine, without(axes, "C"), without(new_axes, "C"))
 
 
 def in_unit(raster: Raster, unit: str) -> Raster:

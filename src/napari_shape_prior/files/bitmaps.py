@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..compute.axes import shared_axes
 from ..compute.runtime import Array
-from .axes import in_order, long_axes, with_axes
+from .axes import long_axes, with_axes
 from .raster import Raster
 from .safety import check_size
 from .supplement import KEY, supplement_of, supplemented
@@ -86,7 +87,7 @@ def write_png(path: Path, raster: Raster) -> None:
     from PIL import Image, PngImagePlugin
 
     axes = long_axes(raster)
-    stored = with_axes(raster, in_order(axes, "TZYXC"))
+    stored = with_axes(raster, shared_axes("TZYXC", axes))
     data = stored.data
     is_grey = stored.axes == "YX" and data.dtype in (np.uint8, np.uint16)
     is_colour = stored.axes == "YXC" and data.dtype == np.uint8 and data.shape[2] in (3, 4)

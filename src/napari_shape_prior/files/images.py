@@ -89,6 +89,14 @@ def series_in(path: Path) -> list[Series]:
     return [Series(path, index, name) for index, name in enumerate(names)]
 
 
+def series_or_whole(path: Path) -> list[Series]:
+    """A file that cannot be opened counts as one image. Reading it reports the cause."""
+    try:
+        return series_in(path)
+    except ValueError:
+        return [Series(path)]
+
+
 def labels_in(image: Path | Series) -> list[Path]:
     """The label images that an OME-Zarr image holds. A path stands for its first image."""
     series = image if isinstance(image, Series) else Series(image)

@@ -7,8 +7,9 @@ from typing import BinaryIO
 
 import numpy as np
 
+from ..compute.axes import shared_axes
 from ..compute.runtime import Array
-from .axes import affine_for, in_order, in_unit, with_axes
+from .axes import affine_for, in_unit, with_axes
 from .detached import check_present, data_files, decoded
 from .raster import INCOMPLETE, Raster
 from .safety import check_size
@@ -120,7 +121,7 @@ def _affine(header: dict[str, str], ndim: int) -> Array:
 
 def write_metaimage(path: Path, raster: Raster) -> None:
     """The format has no time axis, so the frames of a 2D movie become slices."""
-    stored = with_axes(in_unit(raster, "mm"), in_order(raster.axes, "TZYXC"))
+    stored = with_axes(in_unit(raster, "mm"), shared_axes("TZYXC", raster.axes))
     spatial = stored.axes.replace("C", "")
     channels = stored.data.shape[-1] if "C" in stored.axes else 1
     voxels = zlib.compress(stored.data.tobytes(), level=1)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..compute.axes import shared_axes
 from ..compute.runtime import Array
-from .axes import affine_for, in_order, in_unit, long_axes, with_axes
+from .axes import affine_for, in_unit, long_axes, with_axes
 from .raster import Raster
 from .safety import check_size
 from .supplement import PREFIX, supplement_of, supplemented
@@ -76,7 +77,7 @@ def write_nifti(path: Path, raster: Raster) -> None:
     else:
         stored = raster if raster.unit in _UNIT_NAMES else in_unit(raster, "mm")
         header.set_xyzt_units(_UNIT_NAMES[stored.unit])
-    stored = with_axes(stored, in_order(stored.axes, _STORED))
+    stored = with_axes(stored, shared_axes(_STORED, stored.axes))
     shape = header.get_data_shape()
     if stored.axes == "XYT" and shape == stored.data.shape:
         stored = replace(stored, axes="XYZ")  # a movie that came as a volume goes back as one
@@ -98,7 +99,7 @@ def write_nifti(path: Path, raster: Raster) -> None:
 
 def _set_geometry(header: Any, raster: Raster, is_own: bool) -> None:
     """Make a header place the voxels where the raster has them."""
-    spatial = in_order(raster.axes, "XYZ")
+    spatial = shared_axes("XYZ", raster.axes)
     whole = _affines(header)[0]
     before = affine_for(whole, "XYZ", spatial)
     after = before if raster.affine is None else affine_for(raster.affine, raster.axes, spatial)

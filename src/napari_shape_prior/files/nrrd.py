@@ -8,8 +8,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ..compute.axes import shared_axes
 from ..compute.runtime import Array
-from .axes import affine_for, in_order, in_unit, with_axes
+from .axes import affine_for, in_unit, with_axes
 from .detached import check_present, data_files, decoded
 from .raster import Raster
 from .safety import check_size
@@ -68,7 +69,7 @@ def read_nrrd(path: Path) -> Raster:
         anatomical="space directions" in header,
         header=header,
     )
-    raster = with_axes(raster, in_order(axes, "TZYXC"))
+    raster = with_axes(raster, shared_axes("TZYXC", axes))
     if "Segment0_ID" in header:
         raster = _segments(raster)
     return supplemented(raster, header.get(KEY, ""), raster.axes)
@@ -148,12 +149,12 @@ def _segments(raster: Raster) -> Raster:
 
 def write_nrrd(path: Path, raster: Raster) -> None:
     """Write as ITK does, for which the frames of a 2D movie are slices."""
-    _write(path, raster, with_axes(raster, in_order(raster.axes, "TZYXC")), {})
+    _write(path, raster, with_axes(raster, shared_axes("TZYXC", raster.axes)), {})
 
 
 def write_segmentation(path: Path, raster: Raster) -> None:
     """Write the label values as the segments of a 3D Slicer segmentation, which is always 3D."""
-    axes = in_order(raster.axes, "TZYX") if len(raster.axes) > 2 else "ZYX"
+    axes = shared_axes("TZYX", raster.axes) if len(raster.axes) > 2 else "ZYX"
     if "C" in raster.axes or len(axes) > 3:
         raise ValueError(
             f"{path.name} cannot hold labels with the axes {raster.axes}. Use .nrrd or .tif."

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..compute.axes import shared_axes
 from ..compute.runtime import Array
-from .axes import in_order, long_axes, scaling, spacing_of, with_axes
+from .axes import long_axes, scaling, spacing_by_axis, with_axes
 from .raster import Raster
 from .safety import reading
 from .supplement import KEY, supplement_of, supplemented
@@ -124,7 +125,7 @@ def write_zarr(path: Path, raster: Raster) -> None:
     """Write version 0.5. It holds a flip, as a negative scale, but no rotation."""
     import zarr
 
-    stored = with_axes(raster, in_order(raster.axes, _ORDER))
+    stored = with_axes(raster, shared_axes(_ORDER, raster.axes))
     letters = stored.axes.replace("C", "")
     affine = np.eye(len(letters) + 1) if stored.affine is None else stored.affine
     scale = dict(zip(letters, np.diag(affine).tolist()))
@@ -137,7 +138,7 @@ def write_zarr(path: Path, raster: Raster) -> None:
             "unrotated, at the origin. To keep its place in them, save it as .nii.gz or .nrrd.",
             stacklevel=1,
         )
-        scale = spacing_of(stored)
+        scale = spacing_by_axis(stored)
         origin = {}
     axes = [{"name": a.lower(), "type": _TYPES.get(a, "space")} for a in stored.axes]
     for axis in axes:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from .axes import in_order, long_axes, scaling, spacing_of, with_axes
+from ..compute.axes import shared_axes
+from .axes import long_axes, scaling, spacing_by_axis, with_axes
 from .raster import Raster
 from .supplement import PREFIX, supplement_of
 
@@ -25,8 +26,8 @@ def write_tiff(path: Path, raster: Raster) -> None:
     is_colour = raster.axes.endswith("C") and raster.data.shape[-1] == 3
     is_colour = is_colour and raster.data.dtype == np.uint8
     order = "TZYXC" if is_colour else "TZCYX"
-    stored = with_axes(raster, in_order(long_axes(raster), order))
-    spacing = spacing_of(stored)
+    stored = with_axes(raster, shared_axes(order, long_axes(raster)))
+    spacing = spacing_by_axis(stored)
     is_ome = path.name.lower().endswith((".ome.tif", ".ome.tiff"))
     is_plain = not spacing and (stored.axes != raster.axes or stored.axes in ("", "YX"))
     # In a hyperstack, tifffile would take a width of 1 for the number of colours.

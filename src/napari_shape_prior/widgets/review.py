@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from qtpy.QtWidgets import QSizePolicy, QTabWidget
 
-from ..api.images import opened
 from ..api.measuring import save
+from ..api.opening import opened
 from ..api.pairing import paired
-from ..api.readers import raster_layer
+from ..api.showing import raster_layer
 from ..batch.changes import Rescued
 from ..batch.objects import visible_objects
 from ..batch.review import Review, Sheet, outdated_labels

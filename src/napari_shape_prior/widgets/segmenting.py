@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from qtpy.QtWidgets import QCheckBox
 
-from ..api.images import opened
+from ..api.opening import opened
 from ..api.segmenting import segmenting
 from ..compute.methods import METHODS
 from ..compute.results import Result

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..api.images import opened
+from ..api.opening import opened
 from .segmenting import SegmentingPanel
 
 

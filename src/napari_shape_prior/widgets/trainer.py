@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..api.images import opened
 from ..api.manifolds import Projection, ShapeManifold
+from ..api.opening import opened
 from ..compute.options import ProjectionOptions
 from ..compute.solving import as_solver
 from ..files import figures
