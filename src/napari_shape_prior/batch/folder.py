@@ -13,7 +13,7 @@ import os
 import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,7 +64,6 @@ class ResultsFolder:
             ) from None
         try:
             shutil.rmtree(staging, ignore_errors=True)  # what a killed process left
-            staging.mkdir(exist_ok=True)
             yield
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -131,7 +130,7 @@ class ResultsFolder:
         self._write_json(SHARED, self._records / "shared.ledger", document)
 
     def _write_json(self, name: str, path: Path, document: dict[str, Any]) -> None:
-        temporary = self._staging(name) / "record"
+        temporary = self._staging(name).with_suffix(".record")
         temporary.write_text(json.dumps(document), "ascii")
         temporary.replace(path)
 
@@ -167,7 +166,7 @@ class ResultsFolder:
     ) -> Draft:
         """Let ``write`` make a file in the staging folder. The rest is as in ``FileState``."""
         path = self._staging(name) / kind.replace("*", "draft")
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         write(path)
         return Draft(path, FileState(kind, digest(path), contents or {}, revision))
 
@@ -354,7 +353,7 @@ def _checksum(stored: Any) -> str:
 
 
 def _stored(ledger: Ledger) -> dict[str, Any]:
-    return {pattern: asdict(state) for pattern, state in ledger.items()}
+    return {pattern: state.stored() for pattern, state in ledger.items()}
 
 
 def _ledger_in(stored: dict[str, Any]) -> Ledger:

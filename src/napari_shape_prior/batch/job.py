@@ -96,9 +96,10 @@ def _perform(job: Job, folder: ResultsFolder) -> Outcome:
         "starts": input_digest(job.starts),
         "pins": input_digest(job.pins),
     }
-    with folder.locked(job.name):
-        if outcome := _without_segmenting(job, folder, inputs, stamp):
-            return outcome
+    if _record_of(job, folder).files:
+        with folder.locked(job.name):
+            if outcome := _without_segmenting(job, folder, inputs, stamp):
+                return outcome
     if job.obstacle:
         raise ValueError(job.obstacle)
     try:

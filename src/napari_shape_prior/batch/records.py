@@ -1,6 +1,6 @@
 """What a results folder remembers: a record for each input, and the state of each file."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -37,10 +37,14 @@ class FileState:
     aliases: dict[str, int] = field(default_factory=dict)
     incoming: "FileState | None" = None
 
+    def stored(self) -> dict[str, Any]:
+        """As JSON values, which ``of`` takes."""
+        return vars(self) | {"incoming": self.incoming and self.incoming.stored()}
+
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "FileState":
-        incoming = stored["incoming"] and cls.of(stored["incoming"])
-        return replace(cls(**stored), incoming=incoming)
+        incoming: Any = stored["incoming"] and cls.of(stored["incoming"])
+        return cls(**stored | {"incoming": incoming})
 
 
 Ledger: TypeAlias = dict[str, FileState]
