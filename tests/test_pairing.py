@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
+from PIL import Image
 
 from napari_shape_prior.api.pairing import paired
+from napari_shape_prior.api.readers import read_layers
 from napari_shape_prior.files import folders
 from napari_shape_prior.files.images import read_image, write_image
 from napari_shape_prior.files.raster import Raster
@@ -122,3 +124,17 @@ def test_a_specimen_with_no_points_yet_is_left_out(tmp_path):
     (tmp_path / "a.tps").write_text("LM=0\nIMAGE=a.png\nLM=1\n1 2\nIMAGE=b.png\n")
     pairs, lone = paired(tmp_path, tmp_path)
     assert ([image.name for image, _ in pairs], lone) == (["b.png"], ["a.png"])
+
+
+def test_specimens_that_nobody_digitised_are_no_examples(tmp_path):
+    text = "LM=0\nIMAGE=absent.png\n"
+    for name, points in {"a": "LM=0", "b": "LM=2\n3 4\n9 8", "c": "LM=2\n3 5\n9 7"}.items():
+        Image.fromarray(np.eye(12, 16, dtype=np.uint8) * 200).save(tmp_path / f"{name}.png")
+        text += f"{points}\nIMAGE={name}.png\n"
+    (tmp_path / "all.tps").write_text(text)
+    pairs, left_out = paired(tmp_path, tmp_path / "all.tps")
+    assert [image.name for image, _ in pairs] == ["b.png", "c.png"]
+    assert left_out == ["absent.png", "a.png"]
+    (images, *_), (points, *_) = read_layers(str(tmp_path / "all.tps"))
+    assert len(images) == 3
+    assert points.tolist() == [[1, 7, 3], [1, 3, 9], [2, 6, 3], [2, 4, 9]]

@@ -27,6 +27,7 @@ from results_helpers import (
     move_landmark,
     with_square,
 )
+from roifile import ImagejRoi, roiread, roiwrite
 
 import napari_shape_prior as nsp
 from napari_shape_prior.batch import job
@@ -502,3 +503,47 @@ def test_a_folder_of_the_first_format_opens_in_review(first_format):
     review.update(sheet, sheet.result.labels, None, accepted=1)
     assert [row | {"doubt": 0} for row in fish.rows()] == [row | {"doubt": 0} for row in before]
     assert sheet.result.objects[0].points.shape == (9, 2)
+
+
+def test_labels_saved_as_a_binary_mask_keep_their_objects(study):
+    areas = study.areas("a.tif")
+    mask = with_square(study.labels("a"), 2, 4) > 0
+    mask[:2, :15] = True
+    tifffile.imwrite(study.out / "a.tif", mask * np.uint8(255))
+    assert study.run()["a.tif"] == "corrected"
+    assert study.areas("a.tif") == areas | {2: 16, 7: 30}
+
+
+def test_new_rois_on_neighbouring_slices_are_one_object(tmp_path):
+    study = Study(tmp_path)
+    volume = np.zeros((10, 24, 32), np.uint8)
+    volume[2:8, 6:14, 6:14] = 200
+    tifffile.imwrite(study.images / "a.tif", volume, imagej=True, metadata={"axes": "ZYX"})
+    tifffile.imwrite(study.starts / "a.tif", volume // 200)
+    study.run()
+    expected = study.labels("a")
+    path = study.out / "outlines/a_RoiSet.zip"
+    rois = [roi for roi in roiread(path) if roi.position != 5]
+    expected[4] = 0
+    for z, corner, label in [(4, 8, 1), (1, 18, 2), (2, 18, 2), (3, 18, 2)]:
+        square = corner + np.array([(0, 0), (4, 0), (4, 4), (0, 4)])
+        rois.append(ImagejRoi.frompoints(square, name=f"{z + 1:04}-0020-0020", position=z))
+        expected[z, corner : corner + 4, corner : corner + 4] = label
+    roiwrite(path, rois, mode="w")
+    for _ in range(2):
+        assert study.run() == {"a.tif": "corrected"}
+        assert np.array_equal(study.labels("a"), expected)
+
+
+def test_a_blank_specimen_is_deleted_but_a_misnamed_one_is_not(tmp_path):
+    study = Study(tmp_path, LANDMARK_MODEL).add("a", 0).add("b", 1)
+    study.run()
+    path = study.out / "landmarks.tps"
+    text = path.read_text()
+    path.write_text(text.replace("IMAGE=a.tif", "IMAGE=c.tif"))
+    assert set(study.run().values()) == {"unchanged"}
+    assert "'c.tif' names no image" in study.said
+    second = text[text.rindex("LM=") :].replace("IMAGE=b.tif", "IMAGE=D:\\fish\\B.TIF")
+    path.write_text("LM=0\nIMAGE=a.tif\n" + second)
+    assert study.run() == {"a.tif": "corrected", "b.tif": "unchanged"}
+    assert [row["image"] for row in study.rows()] == ["b.tif"]

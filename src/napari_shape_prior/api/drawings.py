@@ -155,11 +155,13 @@ def drawn_objects(source: Source, drawing: Drawing) -> tuple[list[Object], dict[
     parts = [_drawn(outline, index + 1, source) for index, outline in enumerate(outlines)]
     first_parts = _first_parts(source, outlines, parts)
     top = max((outline.number for outline in outlines), default=0)
+    in_gaps = _numbers_in_gaps(source, outlines, parts, first_parts)
     fresh: dict[int, int] = {}
     names = {}
     grouped = defaultdict(list)
     for outline, part, first in zip(outlines, parts, first_parts):
-        label = outline.number or fresh.setdefault(first, top + len(fresh) + 1)
+        number = outline.number or in_gaps.get(first)
+        label = number or fresh.setdefault(first, top + len(fresh) + 1)
         grouped[label, part.frame].append(replace(part, label=label))
         if outline.name:
             names[label] = outline.name
@@ -186,6 +188,44 @@ def _first_parts(source: Source, outlines: list[Outline], parts: list[Object]) -
         for own, earlier in best_overlaps(raised, [parts[index] for index in here]).items():
             first[here[own]] = first[below[earlier]]
     return first
+
+
+def _numbers_in_gaps(
+    source: Source, outlines: list[Outline], parts: list[Object], first_parts: list[int]
+) -> dict[int, int]:
+    """For each first part whose polygons fill a gap in a numbered object, that object's number.
+
+    This is what becomes of a slice whose outline the user deletes and draws again.
+    """
+    if "Z" not in source.spatial_axes:
+        return {}
+    numbered, unnumbered = defaultdict(list), defaultdict(list)
+    for outline, part, first in zip(outlines, parts, first_parts):
+        if outline.number:
+            numbered[outline.number, part.frame].append(replace(part, label=outline.number))
+        elif outline.kind == "polygon":
+            unnumbered[first].append(part)
+    if not (numbered and unnumbered):
+        return {}
+    depth = source.spatial_axes.index("Z")
+    objects = [united(own) for own in numbered.values()]
+    fillings = {first: united(own) for first, own in unnumbered.items()}
+    return {
+        first: item.label
+        for first, filling in fillings.items()
+        for item in objects
+        if item.frame == filling.frame and _fills_gap(filling, item, depth)
+    }
+
+
+def _fills_gap(filling: Object, item: Object, depth: int) -> bool:
+    """Whether an object lies just below and just above ``filling``, but not in its place."""
+    box = list(filling.box)
+    box[depth] = slice(box[depth].start - 1, box[depth].stop + 1)
+    slices = np.moveaxis(item.within(tuple(box)), depth, 0)
+    footprint = filling.mask.any(depth)
+    below, *between, above = ((plane & footprint).any() for plane in slices)
+    return bool(below and above and not any(between))
 
 
 def _frame_of(outline: Outline, source: Source) -> int | None:

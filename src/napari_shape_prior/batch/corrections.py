@@ -6,13 +6,16 @@ that differ are taken. So corrections from several programs add up.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from ..api.images import Source
 from ..api.marks import objects_on
-from ..compute.results import Object, Result, united
+from ..compute.axes import spacing_of
+from ..compute.examples import separate_objects
+from ..compute.results import Object, Result, best_overlaps
 from ..compute.runtime import Array
 from ..files.images import read_image
 from ..files.outlines import read_outlines
@@ -58,10 +61,33 @@ def read_labels(path: Path, source: Source) -> dict[str, Object]:
     return {key_of(item): item for item in objects_on(source, replace(labels, verbatim=True))}
 
 
+def _with_earlier_labels(found: dict[str, Object], earlier: Result) -> dict[str, Object]:
+    """Where labels were saved as a binary mask, give each part the label that it had.
+
+    Such a mask has a single value, which is the label of none of the several earlier objects.
+    """
+    values = {item.label for item in found.values()}
+    labels = {item.label for item in earlier.objects}
+    if len(values) != 1 or len(labels) < 2 or values <= labels:
+        return found
+    frames = {item.frame: separate_objects(item) for item in found.values()}
+    if max(map(len, frames.values())) == 1:
+        return found
+    free_labels = count(max(labels) + 1)
+    objects = []
+    for frame, parts in frames.items():
+        before = [item for item in earlier.objects if item.frame == frame]
+        matches = best_overlaps(before, parts)
+        for k, part in enumerate(parts):
+            label = before[matches[k]].label if k in matches else next(free_labels)
+            objects.append(replace(part, label=label))
+    return {key_of(item): item for item in objects}
+
+
 def _same_directions(first: Array | None, second: Array | None) -> bool:
     if first is None or second is None or first.shape != second.shape:
         return False
-    directions = [a[:-1, :-1] / np.linalg.norm(a[:-1, :-1], axis=0) for a in (first, second)]
+    directions = [a[:-1, :-1] / spacing_of(a) for a in (first, second)]
     return np.allclose(directions[0], directions[1], atol=1e-3)
 
 
@@ -69,12 +95,10 @@ def read_outline_file(path: Path, source: Source) -> dict[str, Object]:
     """The objects in a RoiSet or GeoJSON file, by key."""
     outlines = read_outlines(path)
     top = max((outline.number for outline in outlines), default=0)
-    numbered = [replace(o, number=o.number or top + k) for k, o in enumerate(outlines, 1)]
-    parts: dict[str, list[Object]] = {}
-    for item in objects_on(source, Drawing(numbered, name=path.name)) if numbered else []:
-        key = key_of(item) if item.label <= top else _unnumbered_key(item)
-        parts.setdefault(key, []).append(replace(item, curve=None))
-    return {key: united(items) for key, items in parts.items()}
+    return {
+        key_of(item) if item.label <= top else _unnumbered_key(item): replace(item, curve=None)
+        for item in objects_on(source, Drawing(outlines, name=path.name))
+    }
 
 
 def _unnumbered_key(item: Object) -> str:
@@ -93,7 +117,10 @@ def with_file_edits(folder: ResultsFolder, record: Record, source: Source) -> Re
             contents, revision = contents_of(before, state.kind), revision_of(before.objects)
             state = replace(state, contents=contents, revision=revision, aliases={})
         seen = digest(path)
-        found = (read_labels if is_labels(state.kind) else read_outline_file)(path, source)
+        if is_labels(state.kind):
+            found = _with_earlier_labels(read_labels(path, source), result)
+        else:
+            found = read_outline_file(path, source)
         result, state, conflicts = _merged(result, state, found)
         files[pattern] = replace(state, digest=seen, edited=True)
         if conflicts:

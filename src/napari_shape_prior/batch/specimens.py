@@ -56,7 +56,10 @@ def draft_landmarks(folder: ResultsFolder, texts: dict[str, str]) -> Draft:
 def _specimens_of(key: str, images: dict[str, list[Specimen]]) -> list[Specimen]:
     title = key.split("/", 1)[1].strip()
     return images.get(title) or [
-        specimen for own in images.values() for specimen in own if specimen.image == title
+        specimen
+        for own in images.values()
+        for specimen in own
+        if specimen.image.casefold() == title.casefold()
     ]
 
 
@@ -83,15 +86,23 @@ def take_landmark_edits(folder: ResultsFolder) -> list[str]:
 
 def _take_edits(folder: ResultsFolder, pattern: str, state: FileState) -> FileState:
     seen = digest(folder.path / pattern)
-    specimens = read_tps(folder.path / pattern)
+    # A specimen without landmarks counts as deleted.
+    specimens = [s for s in read_tps(folder.path / pattern) if np.isfinite(s.points).any()]
     images = _by_image(specimens)
+    found = {key: _specimens_of(key, images) for key in state.contents}
+    strays = set(specimens).difference(*found.values())
+    is_lost = any(not own and state.contents[key] != _digest([]) for key, own in found.items())
+    if strays and is_lost:  # the lost specimens may be these, rather than deleted ones
+        raise ValueError(
+            f"In {pattern}, the specimen {min(s.image for s in strays)!r} names no image of the "
+            "results. Give each specimen the IMAGE= line that it had."
+        )
     names = {record.id: record.name for record in folder.records()}
     contents = {}
-    for key, before in state.contents.items():
-        own = _specimens_of(key, images)
+    for key, own in found.items():
         contents[key] = _digest(own)
         name = names.get(key.split("/", 1)[0])
-        if contents[key] != before and name is not None:
+        if contents[key] != state.contents[key] and name is not None:
             with folder.locked(name):
                 if (record := folder.record(name)) and record.shape:
                     folder.store(with_objects(record, objects_at(record, own)))
