@@ -182,6 +182,7 @@ def test_a_nifti_offers_each_of_its_forms_and_invents_none(tmp_path):
     [
         ((20000, 10000), "CENTIMETER", (1, 0.5)),
         ((2540, 2540), "INCH", (10, 10)),
+        ((600, 1200), "INCH", (25400 / 1200, 25400 / 600)),
         ((72, 72), "INCH", None),
         ((300, 300), "INCH", None),
         ((37.8, 37.8), "CENTIMETER", None),  # 96 dpi
