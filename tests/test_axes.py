@@ -14,6 +14,7 @@ from napari.components import ViewerModel
 import napari_shape_prior as nsp
 from napari_shape_prior.api.images import Layout
 from napari_shape_prior.api.training import gather
+from napari_shape_prior.compute.axes import arranged_affine
 from napari_shape_prior.compute.solving import finish
 from napari_shape_prior.layers.writing import adopt, labels_in_layer, paint_in
 
@@ -284,3 +285,8 @@ def test_every_series_opens_and_a_series_left_out_is_named(viewer, tmp_path):
     assert not nsp.review(layers[1], disc()).problems
     assert "3 series" in nsp.level_set(path, [(48, 48)]).problems[0]
     assert "3 series" in finish(gather([(path, disc())], Layout(), [])).notes[0]
+
+
+def test_rounding_in_a_header_does_not_undo_a_rotation_within_the_slice():
+    affine = np.array([[1, 1e-9, 0, 0], [0, 0.8, -0.6, 5], [0, 0.6, 0.8, 7], [0, 0, 0, 1]])
+    assert np.array_equal(arranged_affine(affine, "ZYX", "YX"), affine[1:, 1:])

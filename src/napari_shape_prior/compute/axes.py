@@ -12,6 +12,8 @@ from .runtime import Array
 
 UNUSED = "_"
 """Stands for an axis without a meaning, such as an unnamed one of length 1. It may repeat."""
+_MAX_TILT = 1e-4
+"""A smaller angle, in radians, comes from the rounding in a header."""
 
 
 def without(axes: str, letters: str) -> str:
@@ -45,7 +47,8 @@ def arranged_affine(affine: Array, axes: str, wanted: str) -> Array:
     kept = shared_axes(axes, wanted)
     old = [axes.index(axis) for axis in kept]
     new = [wanted.index(axis) for axis in kept]
-    if np.delete(affine[:-1, old], old, axis=0).any():
+    along_dropped = np.abs(np.delete(affine[:-1, old], old, axis=0))
+    if (along_dropped > _MAX_TILT * spacing_of(affine)[old]).any():
         # The kept axes point partly along a dropped one, as those of one sagittal slice do.
         affine = axis_aligned(affine)
     out = np.eye(len(wanted) + 1)
