@@ -8,8 +8,8 @@ from scipy import ndimage
 from skimage.segmentation import watershed
 
 import napari_shape_prior as nsp
-from napari_shape_prior.compute.appearance.scene import Scene
-from napari_shape_prior.compute.grid import Grid
+from napari_shape_prior.compute.appearance.pyramid import Pyramid
+from napari_shape_prior.compute.core.grid import Grid
 from napari_shape_prior.compute.shapes.templates import Templates
 
 
@@ -17,7 +17,7 @@ def appearance_alone(model, path, starts):
     """A watershed from the starts over the region part's maps, with holes filled."""
     begun = nsp.review(path, starts)
     picture = begun.source.frames[0]
-    (sight,) = model.body.look(Scene.of(picture, picture.box, model.body.step))
+    (sight,) = model.body.look(Pyramid.of(picture, picture.box, model.body.step))
     evidence, pixels = sight.evidence, Grid.over(picture.box, picture.spacing)
     inside, height = (
         evidence.grid.carry(values, pixels) for values in (evidence.inside, evidence.height)
@@ -30,7 +30,7 @@ def appearance_alone(model, path, starts):
 
 def with_pca(model, modes=10):
     """The model with the mean distance function and its principal modes as its only template."""
-    (family,) = model.body.families
+    (family,) = model.body.classes
     old = family.manifold.templates
     mean = old.fields.mean(0)
     _, values, axes = np.linalg.svd(

@@ -11,7 +11,7 @@ from helpers import MODELS, disc, noisy
 from roifile import ImagejRoi
 
 from napari_shape_prior.batch.run import batching
-from napari_shape_prior.compute.solving import finish
+from napari_shape_prior.compute.core.progress import finish
 from napari_shape_prior.files.landmarks import read_tps, write_tps
 from napari_shape_prior.samples import scenes
 

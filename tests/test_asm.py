@@ -4,15 +4,15 @@ from helpers import disc, mean_dice, ring
 from scipy.spatial import procrustes as scipy_procrustes
 
 import napari_shape_prior as nsp
-from napari_shape_prior.compute.asm.pdm import PointModel, aligned_to, posterior, procrustes
-from napari_shape_prior.compute.shapes.pose import turn
+from napari_shape_prior.compute.methods.asm.pdm import PointModel, aligned_to, posterior, procrustes
+from napari_shape_prior.compute.shapes.alignment import rotation_matrices
 from napari_shape_prior.samples import scenes
 
 
 def posed(points, random):
-    return points @ turn(random.uniform(0, 6, (1, 1)))[0] * random.uniform(5, 50) + random.normal(
-        0, 30, 2
-    )
+    return points @ rotation_matrices(random.uniform(0, 6, (1, 1)))[0] * random.uniform(
+        5, 50
+    ) + random.normal(0, 30, 2)
 
 
 @pytest.fixture

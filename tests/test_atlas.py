@@ -6,7 +6,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import napari_shape_prior as nsp
-from napari_shape_prior.compute.atlas.patches import Block
+from napari_shape_prior.compute.methods.atlas.patches import Block
 from napari_shape_prior.samples import scenes
 
 

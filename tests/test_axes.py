@@ -14,8 +14,8 @@ from napari.components import ViewerModel
 import napari_shape_prior as nsp
 from napari_shape_prior.api.images import Layout
 from napari_shape_prior.api.training import gather
-from napari_shape_prior.compute.axes import arranged_affine
-from napari_shape_prior.compute.solving import finish
+from napari_shape_prior.compute.core.axes import arranged_affine
+from napari_shape_prior.compute.core.progress import finish
 from napari_shape_prior.layers.writing import adopt, labels_in_layer, paint_in
 
 PLUGIN = "napari-shape-prior"
@@ -201,7 +201,7 @@ def test_outlines_on_a_stack_without_images_are_flat_shapes_unless_numbered():
     for number, counts in [(0, [(2, 1)] * 3), (4, [(3, 1)])]:
         drawn = [outline("PYX", plane, number=number) for plane in range(3)]
         examples = finish(gather([(None, drawn)], Layout(), [])).examples
-        assert [(example.picture.ndim, len(example.objects)) for example in examples] == counts
+        assert [(example.image.ndim, len(example.objects)) for example in examples] == counts
 
 
 def test_numbers_decide_which_outlines_are_one_object():

@@ -8,9 +8,9 @@ from shapely import LinearRing
 import napari_shape_prior as nsp
 from napari_shape_prior.compute.contours import snake
 from napari_shape_prior.compute.contours.narrow_band import BAND, Force, evolve
-from napari_shape_prior.compute.grid import Grid
-from napari_shape_prior.compute.options import SnakeOptions
-from napari_shape_prior.compute.shapes.distance import crossings, redistance
+from napari_shape_prior.compute.core.grid import Grid
+from napari_shape_prior.compute.core.options import SnakeOptions
+from napari_shape_prior.compute.shapes.distance import crossings, reinitialise
 from napari_shape_prior.samples import scenes
 
 
@@ -18,7 +18,7 @@ def evolved(level, push, tension, duration, step=None, keep=False):
     step = np.ones(level.ndim) if step is None else np.array(step, float)
     force = Force(np.full(level.shape, push, np.float32), tension)
     while duration > 1e-6:
-        level = redistance(level, step, BAND * step.max())
+        level = reinitialise(level, step, BAND * step.max())
         duration -= evolve(level, step, force, keep, duration).time
     return level
 

@@ -7,14 +7,14 @@ from scipy.spatial.distance import cdist, directed_hausdorff
 import napari_shape_prior as nsp
 from napari_shape_prior.compute.manifold import metrics
 from napari_shape_prior.compute.manifold.embedding import Embedding, adjacency
-from napari_shape_prior.compute.shapes.distance import redistance
+from napari_shape_prior.compute.shapes.distance import reinitialise
 from napari_shape_prior.samples import shapes
 from napari_shape_prior.samples.shapes import posed_cross
 
 
 def test_fast_marching_gives_the_distance_to_a_circle():
     exact = np.hypot(*(np.indices((40, 80)) * [[[2]], [[1]]] - 40.0)) - 20
-    assert np.abs(redistance(3 * exact, np.array([2.0, 1.0])) - exact)[exact > -15].mean() < 0.3
+    assert np.abs(reinitialise(3 * exact, np.array([2.0, 1.0])) - exact)[exact > -15].mean() < 0.3
 
 
 def test_the_sobolev_distance_counts_values_and_gradients():

@@ -9,7 +9,7 @@ from helpers import MODELS, dice, disc, mean_dice
 from scipy import ndimage
 
 import napari_shape_prior as nsp
-from napari_shape_prior.compute import tiles
+from napari_shape_prior.compute.pipeline import tiles
 from napari_shape_prior.samples import scenes
 
 

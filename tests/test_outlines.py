@@ -8,7 +8,7 @@ import shapely
 from helpers import disc, noisy
 
 import napari_shape_prior as nsp
-from napari_shape_prior.compute.results import objects_in
+from napari_shape_prior.compute.core.results import objects_in
 from napari_shape_prior.compute.shapes.distance import surface_of
 from napari_shape_prior.files.landmarks import read_tps, write_tps
 from napari_shape_prior.files.meshes import write_obj

@@ -15,7 +15,7 @@ tempfile.TemporaryFile = refuse  # by which Numba tests each folder
 sys.modules["SimpleITK"] = sys.modules["ngff_zarr"] = None  # importing them now fails
 
 import napari_shape_prior as nsp
-from napari_shape_prior.compute.sampling import _sample, sample
+from napari_shape_prior.compute.core.interpolation import _sample, sample
 
 nsp.segment
 print(sample(np.float32([[0, 2], [4, 6]]), np.float32([[0.5, 0.5]]))[0], _sample.stats.cache_path)

@@ -86,7 +86,7 @@ def test_grey_saved_as_colour_is_grey(case, alpha):
 
 
 def test_results_repeat_whatever_the_thread_count(case):
-    from napari_shape_prior.compute.runtime import threads_limited
+    from napari_shape_prior.compute.core.runtime import threads_limited
 
     run, image, plain = case
     with threads_limited(1):

@@ -33,7 +33,7 @@ import napari_shape_prior as nsp
 from napari_shape_prior.batch import job
 from napari_shape_prior.batch.review import Review
 from napari_shape_prior.batch.run import batching
-from napari_shape_prior.compute.solving import finish
+from napari_shape_prior.compute.core.progress import finish
 from napari_shape_prior.files.landmarks import read_tps
 
 ALL = list(range(1, 7))

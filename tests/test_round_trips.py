@@ -16,7 +16,7 @@ PIXEL = np.array([(-0.5, -0.5), (-0.5, 0.5), (0.5, 0.5), (0.5, -0.5)])
 
 
 @dataclass
-class Scene:
+class Pyramid:
     """An image's ``axes`` and ``sizes``, and the ``labels`` of some random objects on it."""
 
     axes: str
@@ -78,7 +78,7 @@ def scenes(draw, optional="TZC", overlaps=False):
     values = st.sampled_from([1, 2, 7, 255, 1200])
     labels = draw(st.lists(values, min_size=1, max_size=sizes["Y"] * sizes["X"], unique=True))
     names = dict(zip(labels, draw(st.lists(st.sampled_from(NAMES), unique=True))))
-    return Scene(axes, sizes, labels, names, overlaps, draw(st.integers(0, 99)))
+    return Pyramid(axes, sizes, labels, names, overlaps, draw(st.integers(0, 99)))
 
 
 def names_in(result):

@@ -19,8 +19,8 @@ from scipy import ndimage
 import napari_shape_prior as nsp
 from napari_shape_prior.batch.run import batching
 from napari_shape_prior.cli import main
+from napari_shape_prior.compute.core.progress import finish
 from napari_shape_prior.compute.shapes.polygons import distance_to
-from napari_shape_prior.compute.solving import finish
 from napari_shape_prior.files.landmarks import read_tps
 from napari_shape_prior.samples import scenes
 from napari_shape_prior.samples.folder import write_samples

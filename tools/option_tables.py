@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from napari_shape_prior.compute.methods import METHODS
+from napari_shape_prior.compute.methods.registry import METHODS
 
 
 def table(title, kind):

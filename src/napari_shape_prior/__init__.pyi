@@ -13,8 +13,8 @@ from .api.segmenting import level_set as level_set
 from .api.segmenting import segment as segment
 from .api.segmenting import snake as snake
 from .api.training import train as train
-from .compute.results import Object as Object
-from .compute.results import Result as Result
+from .compute.core.results import Object as Object
+from .compute.core.results import Result as Result
 from .compute.shapes.polygons import Outline as Outline
 from .files.models import Model as Model
 from .files.models import load as load

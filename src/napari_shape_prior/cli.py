@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from .compute.methods import CONTOURS, METHODS, Method
-from .compute.options import Options, ProjectionOptions, numbers_in
+from .compute.core.options import Options, ProjectionOptions, numbers_in
+from .compute.methods.registry import CONTOURS, METHODS, Method
 
 _INPUT = click.Path(exists=True, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -97,11 +97,11 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
 def _with_bar(solver: Any) -> Any:
     from tqdm import tqdm
 
-    from .compute.solving import State, finish
+    from .compute.core.progress import Progress, finish
 
     with tqdm(total=100, disable=None, leave=False, bar_format="{desc} {bar} {n:.0f}%") as bar:
 
-        def show(state: State) -> None:
+        def show(state: Progress) -> None:
             bar.n = 100 * state.fraction
             bar.set_description_str(state.stage)
 

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
-from ..compute.axes import UNUSED, arranged_affine, shared_axes, without
-from ..compute.runtime import Array
+from ..compute.core.axes import UNUSED, arranged_affine, shared_axes, without
+from ..compute.core.runtime import Array
 from ..files.raster import Raster
 from ..files.units import converted
 from ..layers.reading import LayerRaster, in_one_unit

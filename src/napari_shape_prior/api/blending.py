@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.measure import label
 
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
 
 RIM = 2
 """How far, in pixels, resizing or anti-aliasing may blend the edge of a mask."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.examples import Example, as_instances, names_structures
-from ..compute.methods import CONTOURS, METHODS, segment_with
-from ..compute.results import Object, Result, without_overlap
-from ..compute.shapes.distance import Shape
-from ..compute.solving import Solver, finish, shown_as
-from ..compute.starts import Start, click
+from ..compute.core.examples import Example, as_instances, names_structures
+from ..compute.core.progress import Solver, finish, shown_as
+from ..compute.core.results import Object, Result, without_overlap
+from ..compute.methods.registry import CONTOURS, METHODS, segment_with
+from ..compute.shapes.distance import SignedDistance
+from ..compute.shapes.starts import Start, click
 from .images import Layout
 from .pairing import paired
 from .training import gather
@@ -117,7 +117,7 @@ def _compared(examples: list[Example]) -> Solver[Comparison]:
         ways = [
             w
             for w in (METHODS[method].ways if method else CONTOURS)
-            if w != "snake" or examples[0].picture.ndim == 2
+            if w != "snake" or examples[0].image.ndim == 2
         ]
         own = [Trial(method, way, [], [], []) for way in ways]
         try:
@@ -148,7 +148,7 @@ def _fold(
         for trial in trials:
             trial.training_seconds.append(time.perf_counter() - began)
     for example in unseen:
-        picture = example.picture
+        picture = example.image
         truths = [
             item if structures else replace(item, label=k)
             for k, item in enumerate(example.objects, 1)
@@ -172,10 +172,10 @@ def _fold(
 
 def _clicks(example: Example, truths: Sequence[Object]) -> Iterator[Start]:
     """A click well inside each object, but not in its very middle."""
-    random, picture = np.random.default_rng(0), example.picture
+    random, picture = np.random.default_rng(0), example.image
     for item in without_overlap(list(truths)):
         if item.mask.any():
-            shape = Shape.of(item, picture.spacing)
+            shape = SignedDistance.of(item, picture.spacing)
             cell = random.choice(np.argwhere(shape.phi <= 0.5 * shape.phi.min()))
             yield Start(
                 click(item.label, shape.grid.positions(cell) / picture.spacing, picture.shape),

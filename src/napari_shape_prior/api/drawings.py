@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..compute.axes import UNUSED, arranged_points, shared_axes, without
-from ..compute.orientation import Turn
-from ..compute.results import Object, best_overlaps, united
-from ..compute.runtime import Array
+from ..compute.core.axes import UNUSED, arranged_points, shared_axes, without
+from ..compute.core.orientation import Reorientation
+from ..compute.core.results import Object, best_overlaps, union
+from ..compute.core.runtime import Array
 from ..compute.shapes.polygons import Outline, covered
-from ..compute.starts import click
+from ..compute.shapes.starts import click
 from ..files.outlines import plane_at
 from ..layers.reading import Drawing, LayerRaster
 from .alignment import viewer_matrix
@@ -166,7 +166,7 @@ def drawn_objects(source: Source, drawing: Drawing) -> tuple[list[Object], dict[
         if outline.name:
             names[label] = outline.name
     objects = [
-        own[0] if len(own) == 1 else replace(united(own), curve=None) for own in grouped.values()
+        own[0] if len(own) == 1 else replace(union(own), curve=None) for own in grouped.values()
     ]
     return objects, names
 
@@ -208,8 +208,8 @@ def _numbers_in_gaps(
     if not (numbered and unnumbered):
         return {}
     depth = source.spatial_axes.index("Z")
-    objects = [united(own) for own in numbered.values()]
-    fillings = {first: united(own) for first, own in unnumbered.items()}
+    objects = [union(own) for own in numbered.values()]
+    fillings = {first: union(own) for first, own in unnumbered.items()}
     return {
         first: item.label
         for first, filling in fillings.items()
@@ -252,7 +252,7 @@ def _drawn(outline: Outline, label: int, source: Source) -> Object:
         # In a volume, the axis along which the outline does not extend must come first.
         across = np.ptp(outline.vertices, axis=0).argmin() if len(shape) == 3 else 0
         order = (int(across), *(k for k in range(len(shape)) if k != across))
-        turn = Turn(order, (False,) * len(shape), shape)
+        turn = Reorientation(order, (False,) * len(shape), shape)
         item = turn.back.object(covered(mapped(outline, turn.points, ""), label, turn.back.shape))
     if item is None or not item.mask.any():
         item = click(label, outline.vertices.mean(0), shape)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..compute.axes import arranged_affine, shared_axes
-from ..compute.orientation import Turn
-from ..compute.results import Object, Result
+from ..compute.core.axes import arranged_affine, shared_axes
+from ..compute.core.orientation import Reorientation
+from ..compute.core.results import Object, Result
 from ..compute.shapes.distance import surface_of
 from ..files.meshes import write_obj
 from ..files.outlines import write_geojson, write_rois
@@ -50,7 +50,7 @@ def _source_of(result: Result) -> Source:
 
 def _in_zyx_order(result: Result, source: Source) -> list[Object]:
     order = tuple(map(source.spatial_axes.index, shared_axes("ZYX", source.spatial_axes)))
-    turn = Turn(order, (False,) * len(order), result.shape)
+    turn = Reorientation(order, (False,) * len(order), result.shape)
     return list(map(turn.object, result.objects))
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.atlas.fusion import NEEDS_IMAGES, fuse
-from ..compute.atlas.library import grey
-from ..compute.atlas.method import AtlasDetails, result_of
-from ..compute.options import FusionOptions
-from ..compute.orientation import Turn
-from ..compute.results import Result
-from ..compute.runtime import Array, floats
-from ..compute.solving import finish
+from ..compute.core.options import FusionOptions
+from ..compute.core.orientation import Reorientation
+from ..compute.core.progress import finish
+from ..compute.core.results import Result
+from ..compute.core.runtime import Array, floats
+from ..compute.methods.atlas.fusion import NEEDS_IMAGES, fuse
+from ..compute.methods.atlas.library import grey
+from ..compute.methods.atlas.method import AtlasDetails, result_of
 from .images import Layout, source_of
 from .marks import grid_for, labels_on
 from .opening import as_raster
@@ -23,10 +23,10 @@ from .opening import as_raster
 class Fusion(Result):
     """The result of fusing raters or atlases. ``turn`` takes its details to the image's axes."""
 
-    turn: Turn | None = None
+    turn: Reorientation | None = None
 
     @classmethod
-    def of(cls, result: Result, turn: Turn | None = None) -> "Fusion":
+    def of(cls, result: Result, turn: Reorientation | None = None) -> "Fusion":
         return cls(**{f.name: getattr(result, f.name) for f in fields(Result)}, turn=turn)
 
     def _whole(self, part: Array, fill: float = 0) -> Array:

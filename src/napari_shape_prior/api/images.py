@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.axes import UNUSED, arranged, arranged_affine, shared_axes, spacing_of, without
-from ..compute.picture import Picture, rounded
-from ..compute.runtime import Array
+from ..compute.core.axes import UNUSED, arranged, arranged_affine, shared_axes, spacing_of, without
+from ..compute.core.image import Image, rounded
+from ..compute.core.runtime import Array
 from ..files.models import Model
 from ..files.raster import Raster
 from ..files.units import converted
@@ -52,8 +52,8 @@ class Source:
     """
 
     raster: Raster
-    frames: list[Picture]
-    all_channels: list[Picture]
+    frames: list[Image]
+    all_channels: list[Image]
     axes: str
     file_axes: str
     display: Display
@@ -115,7 +115,7 @@ def source_of(image: Any, layout: Layout, ndim: int | None = None) -> Source:
         measured = data
     picture = _calibrated_picture(raster, spatial, has_spacing=layout.spacing is not None)
 
-    def frames_of(stack: Any) -> list[Picture]:
+    def frames_of(stack: Any) -> list[Image]:
         stack = stack[..., 0] if stack.shape[-1] == 1 else stack
         return [replace(picture, data=stack[frame]) for frame in range(stack.shape[0])]
 
@@ -227,7 +227,7 @@ def with_label_axes(raster: Raster, axes: str, spacing: Any) -> Raster:
     return replace(raster, axes=label_axes, affine=first, other_affines=tuple(affines[1:]))
 
 
-def _calibrated_picture(raster: Raster, spatial: str, has_spacing: bool) -> Picture:
+def _calibrated_picture(raster: Raster, spatial: str, has_spacing: bool) -> Image:
     """A picture without pixels, with the spacing and the direction of a raster."""
     affine = np.eye(len(raster.axes) + 1) if raster.affine is None else raster.affine
     columns = [raster.axes.index(axis) for axis in spatial]
@@ -242,7 +242,7 @@ def _calibrated_picture(raster: Raster, spatial: str, has_spacing: bool) -> Pict
     direction = None
     if raster.anatomical:
         direction = arranged_affine(affine, raster.axes, spatial)[:-1, :-1] / lengths
-    return Picture(None, rounded(lengths / lengths.min()), pixel, raster.unit, direction)
+    return Image(None, rounded(lengths / lengths.min()), pixel, raster.unit, direction)
 
 
 def display_of(raster: Raster, axes: str, file_axes: str) -> Display:
@@ -269,7 +269,7 @@ def display_of(raster: Raster, axes: str, file_axes: str) -> Display:
     return replace(display, channels=dict(zip(axes, shape)).get("C", 1))
 
 
-def fitted_to(picture: Picture, model: Model, name: str) -> Picture:
+def fitted_to(picture: Image, model: Model, name: str) -> Image:
     """A picture measured in a model's pixels, after checking that the model applies to it."""
     if picture.ndim != model.ndim:
         raise ValueError(

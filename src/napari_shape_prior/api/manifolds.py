@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.grid import Grid
+from ..compute.core.grid import Grid
+from ..compute.core.options import ProjectionOptions
+from ..compute.core.progress import serial_blas
+from ..compute.core.results import Object, Result, objects_in
+from ..compute.core.runtime import Array
+from ..compute.detection.repair import project
 from ..compute.manifold.manifold import Manifold
-from ..compute.manifold.projection import project
-from ..compute.options import ProjectionOptions
-from ..compute.results import Object, Result, objects_in
-from ..compute.runtime import Array
-from ..compute.shapes.distance import Shape
-from ..compute.solving import serial_blas
+from ..compute.shapes.distance import SignedDistance
 from ..files.models import Model
 from ..files.raster import Raster
 from .images import Layout, source_of
@@ -78,7 +78,7 @@ class ShapeManifold:
 
     @property
     def _manifold(self) -> Manifold:
-        return self.model.body.families[self.family].manifold
+        return self.model.body.classes[self.family].manifold
 
     @property
     def coordinates(self) -> Array:
@@ -115,7 +115,7 @@ class ShapeManifold:
         picture = source.frames[0]
         if picture.pixel is None:
             picture = replace(picture, spacing=np.array(self.model.spacing))
-        shape = Shape.of(objects_in(inside.view(np.uint8))[0], picture.spacing)
+        shape = SignedDistance.of(objects_in(inside.view(np.uint8))[0], picture.spacing)
         with serial_blas():
             placed, scores, coordinates = project(
                 self._manifold, shape, ProjectionOptions.of(options)

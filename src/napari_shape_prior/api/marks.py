@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.axes import arranged, arranged_affine, shared_axes
-from ..compute.grid import shared
-from ..compute.results import Object, Result, objects_in, united
-from ..compute.runtime import Array
+from ..compute.core.axes import arranged, arranged_affine, shared_axes
+from ..compute.core.grid import intersection
+from ..compute.core.results import Object, Result, objects_in, union
+from ..compute.core.runtime import Array
 from ..compute.shapes.polygons import Outline
 from ..files.raster import Raster
 from ..layers.reading import Drawing, LayerRaster
@@ -126,7 +126,7 @@ def _labelled_objects(source: Source, labels: Raster, structures: bool) -> list[
                 parts[frame, label].append(
                     replace(item, label=label, frame=frame if source.timed else None)
                 )
-    objects = [united(parts[key]) for key in sorted(parts)]
+    objects = [union(parts[key]) for key in sorted(parts)]
     if labels.result and np.array_equal(matrix, np.eye(len(matrix))):
         return _made_whole(objects, labels.result)
     if is_stack or structures or is_verbatim(labels):
@@ -146,7 +146,7 @@ def _made_whole(objects: list[Object], result: Result) -> list[Object]:
         hidden = old.mask & ~item.within(old.box)
         for other in result.objects if hidden.any() else ():
             if other is not old and other.frame == old.frame:
-                here, there = shared(old.box, other.box)
+                here, there = intersection(old.box, other.box)
                 hidden[here] &= ~other.mask[there]
         same = not hidden.any() and not (item.mask & ~old.within(item.box)).any()
         return old if same else item

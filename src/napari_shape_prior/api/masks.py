@@ -10,9 +10,9 @@ import numpy as np
 from scipy import ndimage
 from skimage.measure import label
 
-from ..compute.examples import pieces, separate_objects
-from ..compute.results import Object, best_overlaps, objects_in
-from ..compute.runtime import Array
+from ..compute.core.examples import main_parts, separate_objects
+from ..compute.core.results import Object, best_overlaps, objects_in
+from ..compute.core.runtime import Array
 from ..files.raster import Raster
 from .blending import (
     MAX_DEVIATION,
@@ -177,7 +177,7 @@ def _surrounds_objects(region: Array, zeros: Array, border_share: float) -> bool
         return False
     if border_share >= _LIKELY_BACKGROUND and has_cut_objects:
         return True
-    return bool(is_large) and len(pieces(objects_in(holes.view(np.uint8))[0])) >= _MANY_HOLES
+    return bool(is_large) and len(main_parts(objects_in(holes.view(np.uint8))[0])) >= _MANY_HOLES
 
 
 def _reaches_inwards(mask: Array) -> bool:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..compute import measure as measures
-from ..compute.methods import METHODS
-from ..compute.orientation import Turn
-from ..compute.results import Result
-from ..compute.runtime import Array
-from ..compute.solving import serial_blas
+from ..compute.core.orientation import Reorientation
+from ..compute.core.progress import serial_blas
+from ..compute.core.results import Result
+from ..compute.core.runtime import Array
+from ..compute.methods.registry import METHODS
+from ..compute.pipeline import measure as measures
 from ..files.folders import suffix_of
 from ..files.images import write_image
 from ..files.landmarks import Record, write_tps
@@ -38,13 +38,17 @@ def review(image: Any, labels: Any, model: Any = None, **layout: Any) -> Result:
         objects = list(marks.objects)  # with their scores
     judge = getattr(METHODS[model.method].code, "judge", None) if model and model.channels else None
     if model and judge:
-        turn, unjudged, objects = Turn.facing(source.frames[0], model.direction), objects, []
+        turn, unjudged, objects = (
+            Reorientation.facing(source.frames[0], model.direction),
+            objects,
+            [],
+        )
         for frame, picture in enumerate(source.frames):
             own = [turn.object(item) for item in unjudged if (item.frame or 0) == frame]
             with serial_blas():
                 found = (
                     judge(
-                        turn.picture(fitted_to(picture, model, source.raster.name)), model.body, own
+                        turn.image(fitted_to(picture, model, source.raster.name)), model.body, own
                     )
                     if own
                     else []

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..compute.asm.morphometrics import quality
-from ..compute.asm.pdm import aligned_to, centroid_size
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
+from ..compute.methods.asm.morphometrics import quality
+from ..compute.methods.asm.pdm import aligned_to, centroid_size
 from ..files.landmarks import Record, write_tps
 from ..files.models import Model
 from ..files.tables import rows_of, write_table
 
 if TYPE_CHECKING:
-    from ..compute.asm.model import AsmModel
+    from ..compute.methods.asm.model import AsmModel
 
 
 @dataclass(frozen=True, eq=False)

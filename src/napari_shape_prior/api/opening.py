@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.axes import arranged_affine, without
+from ..compute.core.axes import arranged_affine, without
 from ..files.folders import OUTLINES, suffix_of
 from ..files.images import geometry_of, read_image
 from ..files.outlines import read_outlines

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
 from ..compute.shapes.polygons import Outline
 from ..files import folders, models
 from ..files.images import labels_in, read_image, series_in

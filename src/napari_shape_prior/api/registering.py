@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.atlas.library import overview
-from ..compute.grid import Grid
-from ..compute.picture import Picture
+from ..compute.core.grid import Grid
+from ..compute.core.image import Image
+from ..compute.core.progress import serial_blas
+from ..compute.core.runtime import Array
+from ..compute.methods.atlas.library import overview
 from ..compute.registration.dense import register_dense
 from ..compute.registration.linear import register_linear
 from ..compute.registration.texture import cells_for, textures
-from ..compute.registration.transforms import Affine, Transform, pulled, through_landmarks
-from ..compute.runtime import Array
-from ..compute.solving import serial_blas
+from ..compute.registration.transforms import Affine, Transform, through_landmarks, warp
 from ..files.units import converted
 from .images import Layout, Source, source_of
 
@@ -27,8 +27,8 @@ class Registration:
     """``fit`` is the correlation of local contrast, from 0 to 1; NaN if landmarks were given."""
 
     _transform: Transform
-    _fixed: Picture
-    _moving: Picture
+    _fixed: Image
+    _moving: Image
     fit: float
 
     def fixed_to_moving(self, pixels: Array) -> Array:
@@ -44,7 +44,7 @@ class Registration:
                 f"The array has shape {np.shape(array)}, the moving image {self._moving.shape}."
             )
         positions = self._transform(Grid.over(self._fixed.box, self._fixed.spacing).positions())
-        return pulled(
+        return warp(
             np.asarray(array), Grid.over(self._moving.box, self._moving.spacing), positions, labels
         )
 

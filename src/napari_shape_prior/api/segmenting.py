@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.methods import CONTOURS, METHODS, segment_with
-from ..compute.options import Options
-from ..compute.orientation import Turn
-from ..compute.picture import Picture
-from ..compute.results import Result
-from ..compute.runtime import Array
-from ..compute.solving import Solver, State, finish, relay
-from ..compute.starts import Start
-from ..compute.timelapse import follow
+from ..compute.core.image import Image
+from ..compute.core.options import Options
+from ..compute.core.orientation import Reorientation
+from ..compute.core.progress import Progress, Solver, finish, relay
+from ..compute.core.results import Result
+from ..compute.core.runtime import Array
+from ..compute.methods.registry import CONTOURS, METHODS, segment_with
+from ..compute.pipeline.timelapse import follow
+from ..compute.shapes.starts import Start
 from ..files.models import Model, load
 from ..layers.reading import Drawing
 from .drawings import outlines_on, with_axes
@@ -120,8 +120,8 @@ def segmenting(
     frames = [
         fitted_to(frame, model, source.raster.name) if model else frame for frame in source.frames
     ]
-    turn = Turn.facing(frames[0], model and model.direction)
-    frames = [turn.picture(frame) for frame in frames]
+    turn = Reorientation.facing(frames[0], model and model.direction)
+    frames = [turn.image(frame) for frame in frames]
     starts = (
         starts if starts is None or isinstance(starts, Result) else marks_of(starts, source.shape)
     )
@@ -130,7 +130,7 @@ def segmenting(
     structures = model is not None and model.structures
     names = dict(model.names) if model else {}
 
-    def one(picture: Picture, begun: list[Start] | None) -> Solver[Result]:
+    def one(picture: Image, begun: list[Start] | None) -> Solver[Result]:
         method, body = (METHODS[model.method], model.body) if model else (None, None)
         return segment_with(method, body, picture, begun, options, pinned)
 
@@ -146,7 +146,7 @@ def segmenting(
 
         return Fusion.of(result, turn.back)
 
-    def restate(state: State) -> State:
+    def restate(state: Progress) -> Progress:
         preview = state.preview
         return replace(state, preview=preview and (lambda: placed(preview())))
 

@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..compute.axes import arranged, arranged_affine
-from ..compute.orientation import Turn
+from ..compute.core.axes import arranged, arranged_affine
+from ..compute.core.orientation import Reorientation
 from ..files.folders import MEDICAL, stem_of, suffix_of
 from ..files.raster import Raster
 from ..layers.reading import DERIVED, SOURCE, Origin
@@ -104,7 +104,7 @@ def _layer_on(image: Source, labels: Raster, axes: str) -> LayerData:
     turn = None
     if list(order) != sorted(order):
         flips = tuple((matrix[:-1, :-1].sum(1) < 0).tolist())
-        turn = Turn(order, flips, data.shape)
+        turn = Reorientation(order, flips, data.shape)
         data = turn.array(data)
         matrix = matrix @ turn.back.matrix
         back = arranged_affine(turn.back.matrix, own, placed.axes)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.examples import Example, as_instances, names_structures
-from ..compute.methods import method_named
-from ..compute.options import TrainingOptions
-from ..compute.orientation import Turn
-from ..compute.picture import Picture
-from ..compute.results import Object, Result
-from ..compute.solving import Solver, State, finish
+from ..compute.core.examples import Example, as_instances, names_structures
+from ..compute.core.image import Image
+from ..compute.core.options import TrainingOptions
+from ..compute.core.orientation import Reorientation
+from ..compute.core.progress import Progress, Solver, finish
+from ..compute.core.results import Object, Result
+from ..compute.methods.registry import method_named
 from ..files.landmarks import Record
 from ..files.models import Model
 from ..files.raster import Raster, Series
@@ -93,7 +93,7 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     if not structures:
         examples = as_instances(examples)
     body = yield from method_named(method).code.train(examples, structures, options)
-    first = examples[0].picture
+    first = examples[0].image
     values = sorted({item.label for example in examples for item in example.objects})
     meaning = (
         f"name recurring structures ({', '.join(map(str, values))})"
@@ -135,7 +135,7 @@ def gather(
     names: dict[int, str] = {}
     notes: list[str] = []
     for number, (image, labels) in enumerate(pairs):
-        yield State("Reading the examples", 0)
+        yield Progress("Reading the examples", 0)
         name = _name(image, labels, number)
         examples += _examples(name, image, labels, layout, names, notes)
     if not any(example.objects for example in examples):
@@ -225,29 +225,27 @@ def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:
 
 def _alike(examples: list[Example]) -> list[Example]:
     """Measure all examples in one pixel size, and turn them to face the way of the first."""
-    first = examples[0].picture
+    first = examples[0].image
     for example in examples:
-        if (example.picture.ndim, example.picture.channels) != (first.ndim, first.channels):
+        if (example.image.ndim, example.image.channels) != (first.ndim, first.channels):
             raise ValueError(
                 f"{example.name} is {example.picture.ndim}D with {example.picture.channels} "
                 "channel(s), but "
                 f"{examples[0].name} is {first.ndim}D with {first.channels}. "
                 "Train on images of one kind."
             )
-    unit = next((e.picture.unit for e in examples if e.picture.unit), "")
-    sizes = [p.pixel and converted(p.pixel, p.unit, unit) for p in (e.picture for e in examples)]
+    unit = next((e.image.unit for e in examples if e.image.unit), "")
+    sizes = [p.pixel and converted(p.pixel, p.unit, unit) for p in (e.image for e in examples)]
     known = sorted(size for size in sizes if size)
     pixel = known[len(known) // 2] if known else None
     alike = []
     for example, size in zip(examples, sizes):
-        picture: Picture = replace(example.picture, pixel=size or pixel, unit=unit).measured_in(
-            pixel
-        )
-        turn = Turn.facing(picture, first.direction)
+        picture: Image = replace(example.image, pixel=size or pixel, unit=unit).measured_in(pixel)
+        turn = Reorientation.facing(picture, first.direction)
         alike.append(
             replace(
                 example,
-                picture=turn.picture(picture),
+                image=turn.image(picture),
                 objects=tuple(map(turn.object, example.objects)),
             )
         )

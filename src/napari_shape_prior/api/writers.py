@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.axes import UNUSED, arranged, arranged_affine, without
-from ..compute.results import Result
+from ..compute.core.axes import UNUSED, arranged, arranged_affine, without
+from ..compute.core.results import Result
 from ..files.folders import OUTLINES, suffix_of
 from ..files.images import write_image
 from ..files.raster import Raster

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..api.measuring import save
-from ..compute.results import Object, Result, united
+from ..compute.core.results import Object, Result, union
 from ..files.models import Model
 from .corrections import counterpart, reshaped, with_objects
 from .folder import ResultsFolder
@@ -92,7 +92,7 @@ def _with_strokes(change: Change, present: Sequence[Object]) -> list[Object]:
 def _with_same_strokes(old: Object, new: Object, target: Object) -> Object:
     if fingerprint(target) == fingerprint(old):
         return replace(new, label=target.label)
-    box = united([old, new, target]).box
+    box = union([old, new, target]).box
     was, now = old.within(box), new.within(box)
     mask = np.where(was == now, target.within(box), now)
     return Object(target.label, box, mask, frame=target.frame).cropped()

@@ -13,10 +13,10 @@ import numpy as np
 
 from ..api.images import Source
 from ..api.marks import objects_on
-from ..compute.axes import spacing_of
-from ..compute.examples import separate_objects
-from ..compute.results import Object, Result, best_overlaps
-from ..compute.runtime import Array
+from ..compute.core.axes import spacing_of
+from ..compute.core.examples import separate_objects
+from ..compute.core.results import Object, Result, best_overlaps
+from ..compute.core.runtime import Array
 from ..files.images import read_image
 from ..files.outlines import read_outlines
 from ..layers.reading import Drawing

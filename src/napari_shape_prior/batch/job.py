@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..api.segmenting import segment
-from ..compute.results import Result
-from ..compute.runtime import threads_limited
+from ..compute.core.results import Result
+from ..compute.core.runtime import threads_limited
 from ..files.images import read_image
 from ..files.models import Model
 from ..files.raster import Raster, Series

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..api.images import Layout, Source, source_of
 from ..api.marks import blank
-from ..compute.results import Object, Result
+from ..compute.core.results import Object, Result
 from ..files.folders import suffix_of
 from ..files.images import read_image
 from ..files.landmarks import read_tps

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.results import Object, Result, objects_in
-from ..compute.runtime import Array
+from ..compute.core.results import Object, Result, objects_in
+from ..compute.core.runtime import Array
 from .digests import digest_of_text
 
 _FINGERPRINT_DIGITS = 12

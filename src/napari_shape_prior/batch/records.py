@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from ..compute.results import Result
+from ..compute.core.results import Result
 from ..files.folders import result_suffix
 from ..files.raster import Series
 from ..files.tables import printable

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..api.comparing import Comparison
-from ..compute.grid import grown
+from ..compute.core.grid import pad_box
 from ..files.figures import draw_objects, sheet, write_figure
 from ..files.tables import rows_of
 from .folder import SHARED, ResultsFolder
@@ -27,8 +27,8 @@ def worst_cases(comparison: Comparison, size: float = 2.6) -> "Figure":
         for axes in row:
             axes.set_axis_off()
         for axes, case in zip(row, cases):
-            picture = case.example.picture
-            box = grown(case.truth.box, 0.3 * max(case.truth.mask.shape) + 8, picture.shape)
+            picture = case.example.image
+            box = pad_box(case.truth.box, 0.3 * max(case.truth.mask.shape) + 8, picture.shape)
             outlined = [(case.truth, "lime")] + ([(case.found, "magenta")] if case.found else [])
             draw_objects(
                 axes, picture, box, outlined, f"{trial.name}\n{case.example.name}: {case.score:.2f}"

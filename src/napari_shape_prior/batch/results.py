@@ -11,7 +11,7 @@ import numpy as np
 from ..api.images import Layout, Source, source_of
 from ..api.measuring import measure, records_of, review, save, save_image
 from ..api.morphometrics import Morphometrics
-from ..compute.results import Result
+from ..compute.core.results import Result
 from ..files.folders import result_suffix
 from ..files.images import read_image
 from ..files.landmarks import tps_text

@@ -11,8 +11,8 @@ from ..api.marks import objects_on
 from ..api.measuring import measure, review
 from ..api.opening import as_raster
 from ..api.segmenting import segmenting
-from ..compute.results import Object, Result
-from ..compute.solving import Solver
+from ..compute.core.progress import Solver
+from ..compute.core.results import Object, Result
 from ..files.models import Model
 from ..files.raster import Raster
 from ..files.tables import rows_of

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..api.segmenting import options_for
-from ..compute.solving import Solver, State
+from ..compute.core.progress import Progress, Solver
 from ..files.models import Model
 from ..files.tables import printable
 from .digests import digest
@@ -37,7 +37,7 @@ def batching(
 
     A model that is no file yet is saved among the records.
     """
-    yield State("Listing the images", 0)
+    yield Progress("Listing the images", 0)
     results = ResultsFolder(folder)
     if results.path in [place.resolve() for place in (images, starts, pins) if place]:
         raise ValueError(
@@ -58,7 +58,7 @@ def batching(
             for outcome in running:
                 if outcome:
                     outcomes.append(outcome)
-                yield State(f"{len(outcomes)} of {len(jobs)} images", len(outcomes) / len(jobs))
+                yield Progress(f"{len(outcomes)} of {len(jobs)} images", len(outcomes) / len(jobs))
     finally:
         notes += plan.notes + synchronise(results, unrecorded)
     return [*outcomes, Outcome("", "note", tuple(dict.fromkeys(notes)))] if notes else outcomes

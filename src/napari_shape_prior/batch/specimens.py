@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..compute.results import Object
-from ..compute.runtime import Array
+from ..compute.core.results import Object
+from ..compute.core.runtime import Array
 from ..files.landmarks import Record as Specimen
 from ..files.landmarks import read_tps, tps_text
 from ..files.safety import write_text

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.measure import doubts
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
+from ..compute.pipeline.measure import doubts
 from ..files.tables import write_table
 from .folder import SHARED, Draft, ResultsFolder
 from .records import Record

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..compute.axes import arranged, arranged_affine, spacing_of, without
-from ..compute.runtime import Array
+from ..compute.core.axes import arranged, arranged_affine, spacing_of, without
+from ..compute.core.runtime import Array
 from .raster import Raster
 from .units import converted
 

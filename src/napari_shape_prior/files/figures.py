@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..compute.appearance.scene import normalised
-from ..compute.grid import Box, corners
-from ..compute.picture import Picture
-from ..compute.results import Object
-from ..compute.runtime import Array
-from ..compute.sampling import spread
+from ..compute.appearance.pyramid import normalised
+from ..compute.core.grid import Box, bounds
+from ..compute.core.image import Image
+from ..compute.core.interpolation import farthest_points
+from ..compute.core.results import Object
+from ..compute.core.runtime import Array
 from ..compute.shapes.polygons import rings_of
 from .safety import replacing
 
@@ -23,10 +23,10 @@ if TYPE_CHECKING:  # Matplotlib is slow to import, so it waits until something i
 
 
 def draw_objects(
-    axes: Axes, picture: Picture, box: Box, outlined: Sequence[tuple[Object, str]], title: str
+    axes: Axes, picture: Image, box: Box, outlined: Sequence[tuple[Object, str]], title: str
 ) -> None:
     """A box of a picture, or its middle slice, with objects in given colours."""
-    middle = tuple(slice(k, k + 1) for k in np.mean(corners(box), 0).astype(int)[:-2])
+    middle = tuple(slice(k, k + 1) for k in np.mean(bounds(box), 0).astype(int)[:-2])
     box = (*middle, *box[-2:])
     image = normalised(picture, box)[0].mean(0)
     axes.imshow(
@@ -39,7 +39,7 @@ def draw_objects(
     for item, colour in outlined:
         if item.points is not None and item.curve is None and picture.ndim == 2:
             axes.plot(
-                *(item.points - corners(box)[0]).T[::-1],
+                *(item.points - bounds(box)[0]).T[::-1],
                 ".",
                 color=colour,
                 scalex=False,
@@ -71,7 +71,7 @@ def draw_embedding(axes: Axes, coordinates: Array, masks: Array, size: float = 2
 
     plane = plane_of(coordinates)
     axes.plot(*plane.T, ".", color="gray", markersize=3)
-    for k in np.unique(spread(plane / (np.ptp(plane, axis=0) + 1e-12), 24)):
+    for k in np.unique(farthest_points(plane / (np.ptp(plane, axis=0) + 1e-12), 24)):
         shown = flattened(masks[k])
         colours = np.dstack([np.full((*shown.shape, 3), (0.2, 0.6, 0.95)), shown])
         axes.add_artist(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
 from .bitmaps import read_bitmap, write_png
 from .folders import (
     IMAGES,

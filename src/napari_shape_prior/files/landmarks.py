@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
 from .safety import FARTHEST, reading, text_of, write_text
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
 from .safety import write_text
 
 

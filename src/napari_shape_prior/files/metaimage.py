@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ..compute.axes import shared_axes
-from ..compute.runtime import Array
+from ..compute.core.axes import shared_axes
+from ..compute.core.runtime import Array
 from .axes import affine_for, in_unit, with_axes
 from .detached import check_present, data_files, decoded
 from .raster import INCOMPLETE, Raster

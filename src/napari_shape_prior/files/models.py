@@ -11,8 +11,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 from numpy.lib import format as npy
 
-from ..compute.methods import METHODS
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
+from ..compute.methods.registry import METHODS
 from .safety import check_size, reading, replacing
 
 FORMAT = 1

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.axes import shared_axes
-from ..compute.runtime import Array
+from ..compute.core.axes import shared_axes
+from ..compute.core.runtime import Array
 from .axes import affine_for, in_unit, long_axes, with_axes
 from .raster import Raster
 from .safety import check_size

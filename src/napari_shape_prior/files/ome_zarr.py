@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.axes import shared_axes
-from ..compute.runtime import Array
+from ..compute.core.axes import shared_axes
+from ..compute.core.runtime import Array
 from .axes import long_axes, scaling, spacing_by_axis, with_axes
 from .raster import Raster
 from .safety import reading

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..compute.results import Result
-from ..compute.runtime import Array
+from ..compute.core.results import Result
+from ..compute.core.runtime import Array
 
 INCOMPLETE = "it ends before all of its pixels. Copy it again, or export it again."
 """What the readers say of a truncated file."""

@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
 from .axes import scaling
 from .bitmaps import ORIENTATION, TRANSPOSED, upright
 from .raster import INCOMPLETE, Raster

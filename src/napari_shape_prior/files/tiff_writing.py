@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from ..compute.axes import shared_axes
+from ..compute.core.axes import shared_axes
 from .axes import long_axes, scaling, spacing_by_axis, with_axes
 from .raster import Raster
 from .supplement import PREFIX, supplement_of

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.axes import arranged_affine, axis_aligned, spacing_of, without
-from ..compute.runtime import Array
+from ..compute.core.axes import arranged_affine, axis_aligned, spacing_of, without
+from ..compute.core.runtime import Array
 
 _PER_AXIS = {"units": "pixel", "axis_labels": ""}
 """The attributes of a layer that have an entry for each axis, with that of a new axis."""

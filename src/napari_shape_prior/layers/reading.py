@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.axes import arranged_affine, spacing_of, without
-from ..compute.orientation import Turn
-from ..compute.runtime import Array
+from ..compute.core.axes import arranged_affine, spacing_of, without
+from ..compute.core.orientation import Reorientation
+from ..compute.core.runtime import Array
 from ..compute.shapes.polygons import Outline
 from ..files.raster import Raster
 from ..files.units import converted, unit_named
@@ -60,7 +60,7 @@ class Origin:
 
     raster: Raster
     display: Display
-    turn: Turn | None = None
+    turn: Reorientation | None = None
 
 
 @dataclass(frozen=True, eq=False)

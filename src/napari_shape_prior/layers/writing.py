@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..compute.axes import arranged, arranged_affine, arranged_points, without
-from ..compute.grid import corners
-from ..compute.results import Object, Result
-from ..compute.runtime import Array
+from ..compute.core.axes import arranged, arranged_affine, arranged_points, without
+from ..compute.core.grid import bounds
+from ..compute.core.results import Object, Result
+from ..compute.core.runtime import Array
 from ..compute.shapes.distance import surface_of
 from ..files.models import Model
 from ..files.raster import Raster
@@ -251,7 +251,7 @@ def paint_in(layer: Any, objects: Sequence[Object], instead_of: int = 0) -> None
         if instead_of:
             layer.data_setitem(np.nonzero(layer.data == instead_of), 0)
         for item in objects:
-            pixels = np.argwhere(item.mask) + corners(item.box)[0]
+            pixels = np.argwhere(item.mask) + bounds(item.box)[0]
             pixels = points_in_layer(layer, result, item, pixels).astype(int)
             layer.data_setitem(tuple(pixels[layer.data[tuple(pixels.T)] == 0].T), item.label)
     if result:

@@ -8,8 +8,8 @@ from ..api.manifolds import ShapeManifold
 from ..api.measuring import save
 from ..api.segmenting import segmenting
 from ..api.training import training
-from ..compute.results import Result
-from ..compute.solving import Solver, part_of
+from ..compute.core.progress import Solver, subtask
+from ..compute.core.results import Result
 from ..files import figures
 from ..files.images import write_image
 from ..files.models import Model
@@ -27,8 +27,8 @@ class Demo:
 def prepare() -> Solver[Demo]:
     examples, sample = [scenes.cells(seed) for seed in range(2)], scenes.cells(100)
     steps = training("manifold", [(e.image, e.labels) for e in examples], [], Layout(), {})
-    model = yield from part_of(steps, 0, 0.9)
-    result = yield from part_of(
+    model = yield from subtask(steps, 0, 0.9)
+    result = yield from subtask(
         segmenting(sample.image, model, sample.points, None, Layout(), None, {}), 0.9, 1
     )
     return Demo(sample, model, result)

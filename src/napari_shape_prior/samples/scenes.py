@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
 from ..compute.shapes.polygons import distance_to, filled
 from .shapes import fish_ring, posed
 

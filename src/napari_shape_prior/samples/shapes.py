@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from ..compute.runtime import Array
+from ..compute.core.runtime import Array
+from ..compute.shapes.alignment import rotation_matrices
 from ..compute.shapes.polygons import filled
-from ..compute.shapes.pose import turn
 
 
 def posed(
     ring: Array, centre: Array, size: float, angle: float = 0, mirrored: bool = False
 ) -> Array:
     """A ring (n, 2) of about unit size, put somewhere."""
-    return (ring * [-1 if mirrored else 1, 1]) @ turn(np.array([[angle]]))[0].T * size + centre
+    return (ring * [-1 if mirrored else 1, 1]) @ rotation_matrices(np.array([[angle]]))[
+        0
+    ].T * size + centre
 
 
 def cross_ring(down: float, right: float) -> Array:

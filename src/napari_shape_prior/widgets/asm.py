@@ -6,7 +6,7 @@ import numpy as np
 
 from ..api.measuring import save
 from ..api.segmenting import segmenting
-from ..compute.results import Result
+from ..compute.core.results import Result
 from ..layers.reading import RESULT
 from ..layers.writing import labels_in_layer, layers_of, points_in_layer, renew, with_points
 from .controls import file_to_write, side_by_side

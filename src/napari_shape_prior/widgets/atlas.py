@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..api.fusing import Fusion
-from ..compute.results import Result
-from ..compute.runtime import Array
+from ..compute.core.results import Result
+from ..compute.core.runtime import Array
 from ..layers.reading import DERIVED
 from ..layers.writing import add_layer, pixels_layer
 from .controls import Choice, side_by_side

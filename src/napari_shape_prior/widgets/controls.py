@@ -19,7 +19,7 @@ from qtpy.QtWidgets import (
 from superqt import QCollapsible
 
 from ..api.images import Layout
-from ..compute.options import Options, numbers_in
+from ..compute.core.options import Options, numbers_in
 from ..layers.reading import MODEL
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..api.segmenting import segmenting
-from ..compute.results import Result
+from ..compute.core.results import Result
 from ..layers.writing import add_layer, labels_layer, paint_in
 from .clicking import ClickMode, click_on
 from .segmenting import SegmentingPanel

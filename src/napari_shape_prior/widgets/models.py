@@ -10,8 +10,8 @@ from qtpy.QtWidgets import QFileDialog
 from ..api.images import Layout
 from ..api.pairing import paired
 from ..api.training import training
-from ..compute.methods import METHODS
-from ..compute.solving import Solver, as_solver
+from ..compute.core.progress import Solver, as_solver
+from ..compute.methods.registry import METHODS
 from ..files.models import SUFFIX, Model, load
 from ..layers.reading import MODEL
 from ..layers.writing import add_layer, model_layer

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QSlider
 
 from ..api.morphometrics import Morphometrics
 from ..api.readers import read_layers
-from ..compute.solving import as_solver
+from ..compute.core.progress import as_solver
 from ..files import figures
 from ..layers.writing import add_layer
 from .controls import Choice, Form, file_to_write, side_by_side

@@ -16,8 +16,8 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from ..compute.results import Result
-from ..compute.solving import Solver
+from ..compute.core.progress import Solver
+from ..compute.core.results import Result
 from ..files.tables import printable
 from ..layers.reading import DERIVED
 from ..layers.writing import LayerData, add_layer, pixels_layer, renew

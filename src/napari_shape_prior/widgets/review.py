@@ -15,9 +15,9 @@ from ..api.showing import raster_layer
 from ..batch.changes import Rescued
 from ..batch.objects import visible_objects
 from ..batch.review import Review, Sheet, outdated_labels
-from ..compute.grid import corners
-from ..compute.results import Result
-from ..compute.solving import as_solver
+from ..compute.core.grid import bounds
+from ..compute.core.progress import as_solver
+from ..compute.core.results import Result
 from ..files.raster import Series
 from ..layers.reading import RESULT
 from ..layers.writing import add_layer, adopt, labels_layer, paint_in, points_in_layer
@@ -294,7 +294,7 @@ class ReviewPanel(ModelPanel):
         low, high = (
             np.array(layer.data_to_world(c))
             for c in points_in_layer(
-                layer, self.sheet.result, item, np.array(corners(item.box)) - 0.5
+                layer, self.sheet.result, item, np.array(bounds(item.box)) - 0.5
             )
         )
         viewer.dims.set_point(

@@ -8,7 +8,7 @@ from typing import Any
 
 from napari.qt.threading import GeneratorWorker
 
-from ..compute.solving import Solver, State, advance
+from ..compute.core.progress import Progress, Solver, advance
 
 _PREVIEW_GAP = 0.1
 
@@ -17,7 +17,7 @@ def _messages(solver: Solver[Any], previews: bool) -> Generator[tuple[str, Any],
     """Errors are messages too, since a worker that meets a RuntimeError would never finish."""
     due = 0.0
     try:
-        while isinstance(step := advance(solver), State):
+        while isinstance(step := advance(solver), Progress):
             yield "state", step
             if previews and step.preview and (began := time.monotonic()) > due:
                 result = step.preview()

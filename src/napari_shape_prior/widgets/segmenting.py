@@ -8,8 +8,8 @@ from qtpy.QtWidgets import QCheckBox
 
 from ..api.opening import opened
 from ..api.segmenting import segmenting
-from ..compute.methods import METHODS
-from ..compute.results import Result
+from ..compute.core.results import Result
+from ..compute.methods.registry import METHODS
 from ..layers.reading import placement_of
 from ..layers.writing import layers_of
 from .controls import Form, LayerChoice, Settings, of_kind, side_by_side

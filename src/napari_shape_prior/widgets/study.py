@@ -10,9 +10,9 @@ from ..batch.folder import ResultsFolder
 from ..batch.reports import worst_cases
 from ..batch.run import batching, messages, summary
 from ..batch.tables import MEASUREMENTS
-from ..compute.methods import CONTOURS
-from ..compute.options import Options
-from ..compute.solving import Solver, State
+from ..compute.core.options import Options
+from ..compute.core.progress import Progress, Solver
+from ..compute.methods.registry import CONTOURS
 from ..files.figures import pixels_of
 from ..layers.reading import DERIVED
 from .controls import Choice, PathChoice, Settings, side_by_side
@@ -106,7 +106,7 @@ class StudyPanel(ModelPanel):
 
         def solver() -> Solver[tuple[Comparison, Any]]:
             comparison = yield from steps
-            yield State("Drawing the worst cases", 1)
+            yield Progress("Drawing the worst cases", 1)
             return comparison, pixels_of(worst_cases(comparison))
 
         def done(found: tuple[Comparison, Any]) -> None:

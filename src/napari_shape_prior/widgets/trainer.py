@@ -6,8 +6,8 @@ import numpy as np
 
 from ..api.manifolds import Projection, ShapeManifold
 from ..api.opening import opened
-from ..compute.options import ProjectionOptions
-from ..compute.solving import as_solver
+from ..compute.core.options import ProjectionOptions
+from ..compute.core.progress import as_solver
 from ..files import figures
 from ..layers.writing import add_result
 from .controls import Choice, LayerChoice, Settings, of_kind
@@ -56,7 +56,7 @@ class TrainerPanel(ModelPanel):
 
     def _list_families(self) -> None:
         model = self.model
-        labels = [family.label for family in model.body.families] if model else []
+        labels = [family.label for family in model.body.classes] if model else []
         names = [model.names.get(v, f"label {v}" if v else "all objects") for v in labels if model]
         self.family.offer(list(zip(names, range(len(names)))))
         self._draw()

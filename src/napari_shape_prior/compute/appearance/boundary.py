@@ -11,14 +11,14 @@ from functools import cache
 import numpy as np
 from scipy.special import expit
 
-from ..runtime import Array, floats, in_threads, kernel
-from ..sampling import as_triples, blend, locate, unit
-from ..search.refine import TICKS, peak
-from ..shapes.distance import Shape
-from ..shapes.templates import Fits
-from .network import CHUNK, Network
-from .regions import LIMIT
-from .scene import DEPTH, Scene
+from ..core.interpolation import as_triples, interpolate_batch, split_positions, unit_vectors
+from ..core.runtime import Array, floats, in_threads, kernel
+from ..shapes.distance import SignedDistance
+from ..shapes.fitting import TICKS, peak
+from ..shapes.templates import Placements
+from .filter_bank import LIMIT
+from .mlp import CHUNK, MLP
+from .pyramid import DEPTH, Pyramid
 
 _LINES = {0: (0, 1, 2, 3, 5, 8, 12, 18, 27), 2: (0, 1.5, 3, 6), 5: (0, 2, 5, 9), 12: (0, 4, 10)}
 """Where the image is read: for each distance to the side, the distances along the normal."""
@@ -28,7 +28,7 @@ _GAP = 6
 """Between the rim points that refinement asks, in grains."""
 
 
-def grain_of(depth: Array) -> Array:
+def sampling_step(depth: Array) -> Array:
     """The unit of length for the boundary of objects of given depths: a pixel, or more."""
     return np.maximum(depth / 32, 1.0)
 
@@ -42,11 +42,13 @@ class Probes:
 
     positions: Array
     normals: Array
-    grain: Array
+    sampling: Array
     place: Array
 
     def __getitem__(self, rows: slice) -> "Probes":
-        return Probes(self.positions[rows], self.normals[rows], self.grain[rows], self.place[rows])
+        return Probes(
+            self.positions[rows], self.normals[rows], self.sampling[rows], self.place[rows]
+        )
 
     @staticmethod
     def join(parts: list["Probes"]) -> "Probes":
@@ -67,7 +69,7 @@ def _taps(ndim: int) -> Array:
     return np.array(rows, np.float32)
 
 
-def describe(scene: Scene, probes: Probes, mirror: Array | None = None) -> Array:
+def describe(pyramid: Pyramid, probes: Probes, mirror: Array | None = None) -> Array:
     """Features (n, f): the patch around each probe, in its own frame and contrast."""
     ndim = probes.positions.shape[1]
     normals = as_triples(probes.normals)
@@ -76,26 +78,26 @@ def describe(scene: Scene, probes: Probes, mirror: Array | None = None) -> Array
     if ndim == 2:
         frames[:, 1, 1], frames[:, 1, 2] = normals[:, 2], -normals[:, 1]
     else:
-        frames[:, 1] = unit(np.cross(normals, floats([0.8, 0.48, 0.36])))
+        frames[:, 1] = unit_vectors(np.cross(normals, floats([0.8, 0.48, 0.36])))
         frames[:, 2] = np.cross(normals, frames[:, 1])
     if mirror is not None:
         frames[mirror, 1] *= -1
-    out = patches(scene, probes.positions, frames, probes.grain, _taps(ndim), 3 * ndim)
+    out = patches(pyramid, probes.positions, frames, probes.sampling, _taps(ndim), 3 * ndim)
     out[:, -3 * ndim : -2 * ndim], out[:, -2 * ndim :] = probes.normals, probes.place
     return out
 
 
 def patches(
-    scene: Scene, positions: Array, frames: Array, grain: Array, taps: Array, spare: int = 0
+    pyramid: Pyramid, positions: Array, frames: Array, sampling: Array, taps: Array, spare: int = 0
 ) -> Array:
     """Per channel: the image at ``taps`` along the rows of ``frames``, its mean and its contrast.
 
     ``spare`` more columns are left for the caller to fill.
     """
-    channels, cells = len(scene.levels[0]), as_triples(scene.grid.cells(positions))
+    channels, cells = len(pyramid.levels[0]), as_triples(pyramid.grid.indices(positions))
     out = np.empty((len(cells), channels * (len(taps) + 2) + spare), np.float32)
-    stack, layout = scene.packed
-    grain, columns = floats(grain / scene.grid.step[0]), np.ascontiguousarray(taps.T)
+    stack, layout = pyramid.packed
+    sampling, columns = floats(sampling / pyramid.grid.step[0]), np.ascontiguousarray(taps.T)
     _patches(
         stack.ravel(),
         np.array(stack.shape[1:]),
@@ -103,7 +105,7 @@ def patches(
         columns,
         cells,
         frames,
-        grain,
+        sampling,
         channels,
         out,
     )
@@ -111,93 +113,105 @@ def patches(
 
 
 @dataclass(frozen=True, eq=False)
-class BoundaryView:
+class BoundaryClassifier:
     """One family's boundary network, looking at one scene."""
 
-    network: Network
-    scene: Scene
+    network: MLP
+    pyramid: Pyramid
 
     def log_odds(self, probes: Probes) -> Array:
         """For each probe, the log odds that it lies inside the object."""
-        parts = [probes[k : k + CHUNK] for k in range(0, len(probes.grain), CHUNK)]
-        found = in_threads(lambda part: self.network(describe(self.scene, part))[:, 0], parts)
+        parts = [probes[k : k + CHUNK] for k in range(0, len(probes.sampling), CHUNK)]
+        found = in_threads(lambda part: self.network(describe(self.pyramid, part))[:, 0], parts)
         return np.clip(np.concatenate([np.empty(0, np.float32), *found]), -LIMIT, LIMIT)
 
-    def _profiles(self, fits: Fits, offsets: Array, points: int | None = None) -> Array:
+    def _profiles(self, placements: Placements, offsets: Array, points: int | None = None) -> Array:
         """The probability of being inside, at ``offsets`` (fits, k) along the first rim normals."""
-        count, ndim = offsets.shape[1], fits.templates.ndim
-        rim, normals = fits.rim[:, :points], fits.normals[:, :points]
+        count, ndim = offsets.shape[1], placements.templates.ndim
+        boundary, normals = placements.boundary[:, :points], placements.normals[:, :points]
         moves = offsets.astype(np.float32)[:, None, :, None] * normals[:, :, None]
-        place = np.concatenate([fits.canonical_rim, fits.canonical_normals], 2)[:, :points]
+        place = np.concatenate([placements.canonical_boundary, placements.canonical_normals], 2)[
+            :, :points
+        ]
         probes = Probes(
-            (rim[:, :, None] + moves).reshape(-1, ndim),
+            (boundary[:, :, None] + moves).reshape(-1, ndim),
             normals.reshape(-1, ndim).repeat(count, 0),
-            grain_of(fits.depth).repeat(moves[0, ..., 0].size),
+            sampling_step(placements.inradius).repeat(moves[0, ..., 0].size),
             place.reshape(-1, 2 * ndim).repeat(count, 0),
         )
         return expit(self.log_odds(probes)).reshape(moves.shape[:-1])
 
-    def _enough(self, fits: Fits) -> int:
+    def _enough(self, placements: Placements) -> int:
         """How many of the rim's points to ask. Those a few grains apart see much the same."""
-        count = fits.rim.shape[1]
-        if fits.templates.ndim == 3:
+        count = placements.boundary.shape[1]
+        if placements.templates.ndim == 3:
             return count
-        length = float(np.mean(2.5 * fits.volume / fits.depth / grain_of(fits.depth)))
+        length = float(
+            np.mean(
+                2.5 * placements.volume / placements.inradius / sampling_step(placements.inradius)
+            )
+        )
         return int(np.clip(length / _GAP, 16, count))
 
-    def observe(self, fits: Fits, reach: Array) -> tuple[Array, Array]:
+    def observe(self, placements: Placements, reach: Array) -> tuple[Array, Array]:
         """Look along each normal for the place where inside turns to outside."""
-        points = self._enough(fits)
-        inside = self._profiles(fits, TICKS * reach[:, None], points)
-        offset, weight = np.zeros((2, *fits.rim.shape[:2]), np.float32)
+        points = self._enough(placements)
+        inside = self._profiles(placements, TICKS * reach[:, None], points)
+        offset, weight = np.zeros((2, *placements.boundary.shape[:2]), np.float32)
         offset[:, :points], weight[:, :points] = peak(inside.swapaxes(1, 2), reach)
         weight *= weight.shape[1] / points
-        return offset, weight * self.scene.grid.holds(fits.rim)
+        return offset, weight * self.pyramid.grid.contains(placements.boundary)
 
-    def promise(self, fits: Fits) -> Array:
+    def promise(self, placements: Placements) -> Array:
         """A quick, lenient ``sharpness``, for fits that have not been refined."""
-        inside = self._profiles(fits, 0.2 * fits.depth[:, None] * [-1, 1], 8 * fits.templates.ndim)
+        inside = self._profiles(
+            placements, 0.2 * placements.inradius[:, None] * [-1, 1], 8 * placements.templates.ndim
+        )
         return (inside[..., 0] - inside[..., 1]).mean(1)
 
-    def sharpness(self, fits: Fits) -> Array:
+    def sharpness(self, placements: Placements) -> Array:
         """Per fit, from 0 to 1, how surely its rim has inside on one side, outside on the other."""
-        inside = self._profiles(fits, grain_of(fits.depth)[:, None] * [-1.5, 1.5])
-        seen = self.scene.grid.holds(fits.rim)
+        inside = self._profiles(
+            placements, sampling_step(placements.inradius)[:, None] * [-1.5, 1.5]
+        )
+        seen = self.pyramid.grid.contains(placements.boundary)
         return ((inside[..., 0] - inside[..., 1]) * seen).sum(1) / np.maximum(seen.sum(1), 1)
 
-    def sharpness_of(self, shapes: Sequence[Shape], fits: Fits) -> Array:
+    def sharpness_of(self, shapes: Sequence[SignedDistance], placements: Placements) -> Array:
         """The same for the rims of any shapes, each of which stands for the object of a fit."""
         parts = []
-        for row, (shape, grain) in enumerate(zip(shapes, grain_of(fits.depth))):
-            rim = shape.rim[:: len(shape.rim) // (40 * shape.phi.ndim) + 1]
-            seen = self.scene.grid.holds(rim - 1.5) & self.scene.grid.holds(rim + 1.5)
-            rim = rim[seen] if seen.any() else rim
-            normals = shape.normals(rim)
-            sides = rim[:, None] + grain * floats([[-1.5], [1.5]]) * normals[:, None]
-            parts.append(_across(fits, row, sides, normals))
+        for row, (shape, sampling) in enumerate(zip(shapes, sampling_step(placements.inradius))):
+            boundary = shape.boundary[:: len(shape.boundary) // (40 * shape.phi.ndim) + 1]
+            seen = self.pyramid.grid.contains(boundary - 1.5) & self.pyramid.grid.contains(
+                boundary + 1.5
+            )
+            boundary = boundary[seen] if seen.any() else boundary
+            normals = shape.normals(boundary)
+            sides = boundary[:, None] + sampling * floats([[-1.5], [1.5]]) * normals[:, None]
+            parts.append(_across(placements, row, sides, normals))
         inside = expit(self.log_odds(Probes.join(parts))).reshape(-1, 2)
-        sizes = np.array([len(part.grain) // 2 for part in parts])
+        sizes = np.array([len(part.sampling) // 2 for part in parts])
         return np.add.reduceat(inside[:, 0] - inside[:, 1], sizes.cumsum() - sizes) / sizes
 
-    def across(self, fit: Fits, positions: Array, normals: Array) -> Array:
+    def across(self, fit: Placements, positions: Array, normals: Array) -> Array:
         """The probability of being inside, at positions (points, k, ndim) along rim normals."""
         return expit(self.log_odds(_across(fit, 0, positions, normals))).reshape(
             positions.shape[:2]
         )
 
 
-def _across(fits: Fits, row: int, positions: Array, normals: Array) -> Probes:
+def _across(placements: Placements, row: int, positions: Array, normals: Array) -> Probes:
     count, ndim = positions.shape[1:]
-    place = place_on(fits, row, positions.mean(1), normals).repeat(count, 0)
-    grain = np.full(len(place), grain_of(fits.depth[row]))
-    return Probes(positions.reshape(-1, ndim), normals.repeat(count, 0), grain, place)
+    place = place_on(placements, row, positions.mean(1), normals).repeat(count, 0)
+    sampling = np.full(len(place), sampling_step(placements.inradius[row]))
+    return Probes(positions.reshape(-1, ndim), normals.repeat(count, 0), sampling, place)
 
 
-def place_on(fits: Fits, row: int, positions: Array, normals: Array) -> Array:
+def place_on(placements: Placements, row: int, positions: Array, normals: Array) -> Array:
     """Points of one fit's boundary, and their normals, in the canonical frame."""
-    turn = fits.linear[row] / fits.scale[row]
+    turn = placements.linear[row] / placements.scale[row]
     return np.concatenate(
-        [(positions - fits.shift[row]) @ turn / fits.scale[row], normals @ turn], 1
+        [(positions - placements.shift[row]) @ turn / placements.scale[row], normals @ turn], 1
     )
 
 
@@ -209,7 +223,7 @@ def _patches(
     taps: Array,
     cells: Array,
     frames: Array,
-    grain: Array,
+    sampling: Array,
     channels: int,
     out: Array,
 ) -> None:
@@ -217,8 +231,8 @@ def _patches(
     at, corner = np.empty((3, count), np.float32), np.empty(count, np.int64)
     level_of = np.empty((7, count), np.float32)  # for each tap: its level's start, extent and scale
     for i in range(len(cells)):
-        if grain[i] != seen:
-            seen, coarseness = grain[i], np.log2(grain[i]) + 0.5
+        if sampling[i] != seen:
+            seen, coarseness = sampling[i], np.log2(sampling[i]) + 0.5
             for k in range(count):
                 level = min(max(int(coarseness + taps[3, k]), 0), DEPTH)
                 level_of[6, k] = 1 / (1 << max(level - 1, 0))
@@ -236,10 +250,12 @@ def _patches(
                 at[axis, k] = level_of[axis, k] + min(
                     max(place, np.float32(0)), level_of[3 + axis, k]
                 )
-        locate(at, count, size, corner)
+        split_positions(at, count, size, corner)
         for channel in range(channels):
             patch = out[i, channel * (count + 2) :]
-            blend(flat, channel * size[0] * size[1] * size[2], at, count, size, corner, patch)
+            interpolate_batch(
+                flat, channel * size[0] * size[1] * size[2], at, count, size, corner, patch
+            )
             total = squares = np.float32(0)
             for k in range(count):
                 total += patch[k]

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from ..filters import blur
-from ..grid import corners, grown
-from ..options import ContourOptions
-from ..picture import Picture, solid_range
-from ..runtime import Array
-from ..sampling import resample
-from ..shapes.distance import level_of, redistance
-from ..starts import Start, positions_of
+from ..core.filters import blur
+from ..core.grid import bounds, pad_box
+from ..core.image import Image, robust_range
+from ..core.interpolation import resample
+from ..core.options import ContourOptions
+from ..core.runtime import Array
+from ..shapes.distance import mask_to_level_set, reinitialise
+from ..shapes.starts import Start, positions_of
 from . import fields
 from .contour import Contour, Window
 from .growing import Growth, Tone, grow
@@ -32,7 +32,7 @@ class Seedling:
 
 
 def sow(
-    picture: Picture, starts: Sequence[Start], force: str, compete: bool, only: Collection[int] = ()
+    image: Image, starts: Sequence[Start], force: str, compete: bool, only: Collection[int] = ()
 ) -> Iterator[Seedling]:
     """Grow every start, or ``only`` those of some labels, in the way that suits a force."""
     positions = positions_of(starts)
@@ -42,48 +42,48 @@ def sow(
         if only and start.label not in only:
             continue
         rivals = np.delete(positions, k, 0) if compete else positions[:0]
-        yield Seedling(start, grow(picture, start, rivals, ways))
+        yield Seedling(start, grow(image, start, rivals, ways))
 
 
-class ClassicGuide:
+class ImageForces:
     """``as_drawn`` makes contours set out from the starts, not from what those grew into."""
 
     rounds = 60
     least_rounds = 1
 
     def __init__(
-        self, picture: Picture, seedlings: list[Seedling], options: ContourOptions, as_drawn: bool
+        self, image: Image, seedlings: list[Seedling], options: ContourOptions, as_drawn: bool
     ) -> None:
-        self.picture, self.seedlings, self.options = picture, seedlings, options
+        self.image, self.seedlings, self.options = image, seedlings, options
         self.as_drawn = as_drawn
 
     def begin(self) -> list[Contour]:
         return [self._first(seedling) for seedling in self.seedlings]
 
     def _window(self, low: Array, high: Array) -> Window:
-        picture = self.picture
-        margin = 5 * picture.spacing.max() + 0.03 * (high - low).max()
-        box = picture.around(low - margin, high + margin)
-        volume = (np.diff(corners(box), axis=0) * picture.spacing).prod()
-        cell = (volume / _MOST_CELLS) ** (1 / picture.ndim)
-        return Window(picture, box, np.ceil(cell / picture.spacing).astype(int))
+        image = self.image
+        margin = 5 * image.spacing.max() + 0.03 * (high - low).max()
+        box = image.around(low - margin, high + margin)
+        volume = (np.diff(bounds(box), axis=0) * image.spacing).prod()
+        cell = (volume / _MOST_CELLS) ** (1 / image.ndim)
+        return Window(image, box, np.ceil(cell / image.spacing).astype(int))
 
     def _first(self, seedling: Seedling) -> Contour:
-        start, growth, spacing = seedling.start, seedling.growth, self.picture.spacing
-        low, high = (corner * spacing for corner in corners(start.box))
+        start, growth, spacing = seedling.start, seedling.growth, self.image.spacing
+        low, high = (corner * spacing for corner in bounds(start.box))
         if growth is not None:
             box = ndimage.find_objects(growth.region.view(np.uint8))[0]
-            near = grown(box, 4, growth.region.shape)
+            near = pad_box(box, 4, growth.region.shape)
             part, tight = growth.window.grid.part(near), growth.window.grid.part(box)
             if not (self.as_drawn or start.settled):
                 window = self._window(tight.origin, tight.end)
-                coarse = redistance(
-                    level_of(growth.region[near]),
+                coarse = reinitialise(
+                    mask_to_level_set(growth.region[near]),
                     part.step,
                     1.2 * BAND * max(part.step.max(), window.grid.step.max()),
                 )
                 band = np.float32(BAND * window.grid.step.max())
-                phi = np.clip(part.carry(coarse, window.grid), -band, band)
+                phi = np.clip(part.resample(coarse, window.grid), -band, band)
                 return Contour(start.label, window, phi)
             low, high = np.minimum(low, tight.origin), np.maximum(high, tight.end)
         window = self._window(low, high)
@@ -104,14 +104,14 @@ class ClassicGuide:
             kind = "edges" if growth and not tone else "local-region"
         channels, length = contour.window.read(), options.smoothing * grid.step.min()
         if kind in _BY_REGION:
-            push, roughness = region_push(channels, contour, tone, kind == "local-region")
-            push += np.float32(options.balloon)
-            force = Force(np.clip(push, -1, 1, out=push), (0.3 + roughness) * length)
+            propagation, roughness = region_push(channels, contour, tone, kind == "local-region")
+            propagation += np.float32(options.balloon)
+            force = Force(np.clip(propagation, -1, 1, out=propagation), (0.3 + roughness) * length)
         else:
             force = edge_force(channels, grid.step, kind, options)
         if growth is not None and growth.foreign is not None:
-            theirs = growth.window.grid.carry(growth.foreign, grid)
-            np.minimum(force.push, 1 - 2 * theirs, out=force.push)
+            theirs = growth.window.grid.resample(growth.foreign, grid)
+            np.minimum(force.propagation, 1 - 2 * theirs, out=force.propagation)
         return force
 
 
@@ -166,21 +166,23 @@ def edge_force(channels: Array, step: Array, kind: str, options: ContourOptions)
     """The force of edges or ridges in a window, with the balloon."""
     cell = float(step.min())
     scale, balloon = options.edge_scale * cell, np.float32(options.balloon)
-    channels = np.array([np.clip(channel, *solid_range(channel)) for channel in channels])
+    channels = np.array([np.clip(channel, *robust_range(channel)) for channel in channels])
     strength = fields.edge_strength(channels, step, scale)
-    stop, tension = fields.stopping(strength), options.smoothing * cell
+    stop, curvature = fields.stopping(strength), options.smoothing * cell
     if kind == "front":
-        return Force((stop - 0.05) * (balloon or 1), tension, stop)
+        return Force((stop - 0.05) * (balloon or 1), curvature, stop)
     if kind == "ridges":
         lines = fields.ridge_strength(channels.mean(0), step, scale)
         strength = max(lines, key=lambda line: float(np.quantile(line, 0.98)))
         stop = fields.stopping(strength)
     height = strength / (float(np.quantile(strength, 0.98)) or float(strength.max()) or 1)
     if kind == "edge-distance":
-        pull = -fields.gradient(fields.edge_distance(strength, channels.mean(0), step, scale), step)
+        advection = -fields.gradient(
+            fields.edge_distance(strength, channels.mean(0), step, scale), step
+        )
     elif kind == "gvf":
         flow = fields.gradient_vector_flow(np.minimum(height, 1.2) ** 2, step)
-        pull = flow / (np.linalg.norm(flow, axis=0) + 0.02 * np.abs(flow).max() + 1e-30)
+        advection = flow / (np.linalg.norm(flow, axis=0) + 0.02 * np.abs(flow).max() + 1e-30)
     else:
-        pull = fields.gradient(height, step) * scale
-    return Force(stop * balloon, tension, stop, np.clip(pull, -1, 1))
+        advection = fields.gradient(height, step) * scale
+    return Force(stop * balloon, curvature, stop, np.clip(advection, -1, 1))

@@ -5,45 +5,45 @@ from functools import cached_property
 
 import numpy as np
 
-from ..grid import Box, Grid, corners, grown
-from ..picture import Picture
-from ..results import Object
-from ..runtime import Array
-from ..shapes.distance import Shape, level_of, redistance
+from ..core.grid import Box, Grid, bounds, pad_box
+from ..core.image import Image
+from ..core.results import Object
+from ..core.runtime import Array
+from ..shapes.distance import SignedDistance, mask_to_level_set, reinitialise
 from .narrow_band import BAND
 
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """A box of a picture, seen in blocks of ``stride`` pixels."""
+    """A box of an image, seen in blocks of ``stride`` pixels."""
 
-    picture: Picture
+    image: Image
     box: Box
     stride: Array
 
     @cached_property
     def grid(self) -> Grid:
-        return Grid.over(self.box, self.picture.spacing, self.stride)
+        return Grid.over(self.box, self.image.spacing, self.stride)
 
     def read(self) -> Array:
         """The pixels, as (channels, *shape)."""
-        return self.picture.read(self.box, self.stride)[0]
+        return self.image.read(self.box, self.stride)[0]
 
     def widened(self, cells: float) -> "Window":
         """The window with a margin of whole blocks, so that the old cells stay where they are."""
         margin = np.ceil(cells * self.grid.step.max() / self.grid.step).astype(int) * self.stride
-        low, high = corners(self.box)
+        low, high = bounds(self.box)
         before = np.minimum(margin, low // self.stride * self.stride)
-        box = grown(
+        box = pad_box(
             tuple(map(slice, (low - before).tolist(), (high + margin).tolist())),
             0,
-            self.picture.shape,
+            self.image.shape,
         )
         return replace(self, box=box)
 
     def is_pressed(self, inside: Array, cells: int = 2) -> bool:
         """Whether a mask comes near a side of the window beyond which the image goes on."""
-        for axis, (span, size) in enumerate(zip(self.box, self.picture.shape)):
+        for axis, (span, size) in enumerate(zip(self.box, self.image.shape)):
             along = np.moveaxis(inside, axis, 0)
             if span.start >= self.stride[axis] and along[:cells].any():
                 return True
@@ -65,15 +65,15 @@ class Contour:
     def at_zero(cls, label: int, window: Window, level: Array) -> "Contour":
         """The contour where any function on the window's grid is zero."""
         step = window.grid.step
-        return cls(label, window, redistance(level, step, BAND * step.max()))
+        return cls(label, window, reinitialise(level, step, BAND * step.max()))
 
     @classmethod
     def around(cls, item: Object, window: Window) -> "Contour":
         """The contour of a mask."""
         mask = item.within(window.box)
         if window.stride.max() == 1:
-            return cls.at_zero(item.label, window, level_of(mask))
-        whole = Picture(mask, window.picture.spacing)
+            return cls.at_zero(item.label, window, mask_to_level_set(mask))
+        whole = Image(mask, window.image.spacing)
         cover = whole.read(whole.box, window.stride)[0][0]
         return cls.at_zero(item.label, window, min(0.5, cover.max() / 2) - cover)
 
@@ -82,8 +82,8 @@ class Contour:
         return self.window.grid
 
     @cached_property
-    def shape(self) -> Shape:
-        return Shape(self.phi, self.grid)
+    def shape(self) -> SignedDistance:
+        return SignedDistance(self.phi, self.grid)
 
     @cached_property
     def is_empty(self) -> bool:
@@ -103,11 +103,11 @@ class Contour:
         if window.stride.max() == 1:
             mask = self.phi < 0
         else:
-            pixels = Grid.over(window.box, window.picture.spacing)
+            pixels = Grid.over(window.box, window.image.spacing)
             mask = np.empty(pixels.shape, bool)
             for row in range(0, len(mask), 32):  # in slabs: a float for each voxel may not fit
                 origin = pixels.positions(np.eye(mask.ndim)[0] * row)
                 slab = Grid(origin, pixels.step, mask[row : row + 32].shape)
-                mask[row : row + 32] = self.grid.carry(self.phi, slab) < 0
-        curve = None if self.curve is None else self.curve / window.picture.spacing
+                mask[row : row + 32] = self.grid.resample(self.phi, slab) < 0
+        curve = None if self.curve is None else self.curve / window.image.spacing
         return Object(self.label, window.box, mask, curve=curve).cropped()

@@ -5,8 +5,8 @@ from scipy import fft, ndimage
 from scipy.sparse.linalg import LinearOperator, cg
 from skimage.feature import canny
 
-from ..filters import blur
-from ..runtime import Array
+from ..core.filters import blur
+from ..core.runtime import Array
 
 
 def median(values: Array) -> float:

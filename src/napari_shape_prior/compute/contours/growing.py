@@ -12,11 +12,11 @@ import numpy as np
 import skfmm
 from scipy import ndimage
 
-from ..filters import blur
-from ..grid import Grid, corners
-from ..picture import Picture
-from ..runtime import Array
-from ..starts import Start
+from ..core.filters import blur
+from ..core.grid import Grid, bounds
+from ..core.image import Image
+from ..core.runtime import Array
+from ..shapes.starts import Start
 from .contour import Window
 from .fields import edge_strength, median, noise_of, quieting, stopping
 
@@ -78,36 +78,36 @@ def arrival(sources: Array, speed: Array, step: Array) -> Array:
     return np.where(sources, 0.0, np.ma.filled(times, np.inf))
 
 
-def grow(picture: Picture, start: Start, rivals: Array, by: Sequence[str]) -> Growth | None:
+def grow(image: Image, start: Start, rivals: Array, by: Sequence[str]) -> Growth | None:
     """Grow by each of ``by`` in turn, ``region`` or ``edges``, until an object closes."""
     ways: dict[str, Callable[[View], Growth | None]] = {"region": _by_region, "edges": _by_edges}
     for way in by:
-        for view in _views(picture, start, rivals):
+        for view in _views(image, start, rivals):
             if growth := ways[way](view):
                 return growth
     return None
 
 
-def _views(picture: Picture, start: Start, rivals: Array) -> Iterator[View]:
-    low, high = (corner * picture.spacing for corner in corners(start.box))
-    margin = max(_FIRST_RADIUS[picture.ndim] * picture.spacing.min(), 0.3 * (high - low).max())
+def _views(image: Image, start: Start, rivals: Array) -> Iterator[View]:
+    low, high = (corner * image.spacing for corner in bounds(start.box))
+    margin = max(_FIRST_RADIUS[image.ndim] * image.spacing.min(), 0.3 * (high - low).max())
     while True:
-        box = picture.around(low - margin, high + margin)
-        extent = np.diff(corners(box), axis=0)[0] * picture.spacing
-        cell = extent.prod() ** (1 / picture.ndim) / _CELLS_ACROSS[picture.ndim]
-        window = Window(picture, box, picture.stride(cell + 0.7 * picture.spacing.min()))
+        box = image.around(low - margin, high + margin)
+        extent = np.diff(bounds(box), axis=0)[0] * image.spacing
+        cell = extent.prod() ** (1 / image.ndim) / _CELLS_ACROSS[image.ndim]
+        window = Window(image, box, image.stride(cell + 0.7 * image.spacing.min()))
         grid, last = window.grid, np.array(window.grid.shape) - 1
-        centre = tuple(np.clip(np.round(grid.cells(start.position)), 0, last).astype(int))
+        centre = tuple(np.clip(np.round(grid.indices(start.position)), 0, last).astype(int))
         seed = (
             np.zeros(grid.shape, bool)
             if start.is_click
-            else start.shape.grid.carry(start.shape.phi, grid) < 0
+            else start.shape.grid.resample(start.shape.phi, grid) < 0
         )
         seed[centre] = True
-        cells = np.round(grid.cells(rivals)).astype(int)
+        cells = np.round(grid.indices(rivals)).astype(int)
         cells = cells[((cells >= 0) & (cells <= last)).all(1) & (cells != centre).any(1)]
         yield View(window, window.read(), seed, centre, cells)
-        if box == picture.box:
+        if box == image.box:
             return
         margin *= 2.2
 
@@ -221,7 +221,7 @@ def _summit(depth: Array, cell: tuple[int, ...], others: Array, step: Array) -> 
     room = 0.35 * np.linalg.norm((others - first) * step, axis=1).min()
     while True:
         box = tuple(slice(max(k - 1, 0), k + 2) for k in cell)
-        best = np.array(np.unravel_index(depth[box].argmax(), depth[box].shape)) + corners(box)[0]
+        best = np.array(np.unravel_index(depth[box].argmax(), depth[box].shape)) + bounds(box)[0]
         if depth[tuple(best)] <= depth[cell] or np.linalg.norm((best - first) * step) > room:
             return cell
         cell = tuple(best)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..runtime import Array, helper, kernel
-from ..sampling import as_triples, as_volume, interpolate_flat
+from ..core.interpolation import as_triples, as_volume, interpolate_flat
+from ..core.runtime import Array, helper, kernel
 
 BAND = 4.5
 """Half the width of the band, in cells of the coarsest axis."""
@@ -27,10 +27,10 @@ class Force:
     weaken it by ``stop``, from 0 to 1, and attract the contour by ``pull``, (ndim, *shape).
     """
 
-    push: Array
-    tension: float
+    propagation: Array
+    curvature: float
     stop: Array | None = None
-    pull: Array | None = None
+    advection: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -53,21 +53,23 @@ def evolve(
     band = np.flatnonzero(np.abs(phi) < 0.999 * BAND * width)
     stop = np.ones((1, 1, 1), np.float32) if force.stop is None else as_volume(force.stop)
     drift = np.zeros((len(band), 3), np.float32)
-    if force.pull is not None:
-        drift = as_triples(-force.pull.reshape(phi.ndim, -1)[:, band].T)
-    rate = np.sqrt((step**-2.0).sum()) * float(np.abs(force.push.ravel()[band]).max(initial=0.2))
-    rate += 2 * force.tension * (step**-2.0).sum() * (phi.ndim - 1) / phi.ndim
+    if force.advection is not None:
+        drift = as_triples(-force.advection.reshape(phi.ndim, -1)[:, band].T)
+    rate = np.sqrt((step**-2.0).sum()) * float(
+        np.abs(force.propagation.ravel()[band]).max(initial=0.2)
+    )
+    rate += 2 * force.curvature * (step**-2.0).sum() * (phi.ndim - 1) / phi.ndim
     rate += (np.abs(drift).max(0, initial=0)[-phi.ndim :] / step).sum()
     steps = int(np.ceil(min(duration, 40 * width) * rate / 0.85))
     dt = min(duration, 40 * width) / max(steps, 1)
     taken, escaped = _evolve(
         volume,
         band,
-        as_volume(force.push).ravel(),
+        as_volume(force.propagation).ravel(),
         stop.ravel(),
         drift,
         as_triples(1 / step),
-        float(force.tension),
+        float(force.curvature),
         float(dt),
         steps,
         width,
@@ -81,11 +83,11 @@ def evolve(
 def _evolve(
     phi: Array,
     band: Array,
-    push: Array,
+    propagation: Array,
     stop: Array,
     drift: Array,
     per: Array,
-    tension: float,
+    curvature: float,
     dt: float,
     steps: int,
     width: float,
@@ -134,12 +136,12 @@ def _evolve(
             # Each cell takes the push of its nearest point on the front, so phi stays a distance.
             back = min(max(here, -3 * width), 3 * width) / max(square, 0.7)
             az, ay, ax = z - back * gz * pz, y - back * gy * py, x - back * gx * px
-            speed = interpolate_flat(push, 0, nz, ny, nx, az, ay, ax)
+            speed = interpolate_flat(propagation, 0, nz, ny, nx, az, ay, ax)
             if speed > 0:
                 upwind = max(bz, -fz, 0.0) ** 2 + max(by, -fy, 0.0) ** 2 + max(bx, -fx, 0.0) ** 2
             else:
                 upwind = max(-bz, fz, 0.0) ** 2 + max(-by, fy, 0.0) ** 2 + max(-bx, fx, 0.0) ** 2
-            rate = tension * bend / (square + 1e-6) * (stop[i] if len(stop) > 1 else 1.0)
+            rate = curvature * bend / (square + 1e-6) * (stop[i] if len(stop) > 1 else 1.0)
             rate -= speed * np.sqrt(upwind)
             rate += drift[b, 0] * (fz if drift[b, 0] > 0 else bz)
             rate += drift[b, 1] * (fy if drift[b, 1] > 0 else by)

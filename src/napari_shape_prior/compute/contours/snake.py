@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import cholesky_banded
 
-from ..grid import Grid
-from ..options import SnakeOptions
-from ..runtime import Array, kernel
-from ..sampling import interpolate_flat
+from ..core.grid import Grid
+from ..core.interpolation import interpolate_flat
+from ..core.options import SnakeOptions
+from ..core.runtime import Array, kernel
 from ..shapes.distance import crossings
 from ..shapes.polygons import along, arc_lengths, distance_to, filled, rings_of, signed_area
 from .contour import Contour
@@ -37,7 +37,7 @@ def move_snake(contour: Contour, force: Force, options: SnakeOptions, pins: Arra
     for pin in pins:
         force = _hushed(force, grid, pin, curve)
     curve = relax(curve if signed_area(curve) > 0 else curve[::-1], grid, force, options, pins)
-    cells, band = grid.cells(curve), BAND * grid.step.max()
+    cells, band = grid.indices(curve), BAND * grid.step.max()
     phi = distance_to(np.r_[cells, cells[:1]], grid.shape, grid.step, band) + np.float32(1e-4)
     if signed_area(curve) > grid.step.prod():
         phi[filled([cells], grid.shape)] *= -1
@@ -46,7 +46,7 @@ def move_snake(contour: Contour, force: Force, options: SnakeOptions, pins: Arra
 
 def _hushed(force: Force, grid: Grid, pin: Array, curve: Array) -> Force:
     """The image has no say near a pin that contradicts it, or the curve would form a spike."""
-    edge = grid.positions(crossings(force.push)) if force.pull is None else curve
+    edge = grid.positions(crossings(force.propagation)) if force.advection is None else curve
     reach = (
         1.5 * np.linalg.norm((edge if len(edge) else curve) - pin, axis=1).min()
         + 2 * grid.step.max()
@@ -55,7 +55,9 @@ def _hushed(force: Force, grid: Grid, pin: Array, curve: Array) -> Force:
         np.float32
     )
     return replace(
-        force, push=force.push * say, pull=None if force.pull is None else force.pull * say
+        force,
+        propagation=force.propagation * say,
+        advection=None if force.advection is None else force.advection * say,
     )
 
 
@@ -65,14 +67,16 @@ def relax(
     """Move a curve until it rests. A closed one must have a positive ``signed_area``."""
     cell = float(grid.step.min())
     curve, pins = (curve - grid.origin) / cell, (pins - grid.origin) / cell
-    pull = np.zeros((2, 1, 1), np.float32) if force.pull is None else force.pull
-    push, per = np.ascontiguousarray(force.push, np.float32), cell / grid.step
+    advection = np.zeros((2, 1, 1), np.float32) if force.advection is None else force.advection
+    propagation, per = np.ascontiguousarray(force.propagation, np.float32), cell / grid.step
     if not closed and options.ends == "fixed":
         pins = np.r_[pins, curve[[0, -1]]]
     for _ in range(sum(grid.shape) // 2 + 10):
         curve, pinned = respaced(curve, closed, pins)
-        order, factor, inertia = _system(len(curve), closed, pinned, options, force.tension / cell)
-        moved = _move(curve, order, factor, inertia, closed, push, pull, per)
+        order, factor, inertia = _system(
+            len(curve), closed, pinned, options, force.curvature / cell
+        )
+        moved = _move(curve, order, factor, inertia, closed, propagation, advection, per)
         if closed:
             curve = curve[_untangle(curve)]
         if moved < 0.02 or (closed and signed_area(curve) < 1):
@@ -103,7 +107,7 @@ def profile(setting: float | Sequence[float], count: int) -> Array:
 
 
 def _system(
-    count: int, closed: bool, pinned: Array, options: SnakeOptions, tension: float
+    count: int, closed: bool, pinned: Array, options: SnakeOptions, curvature: float
 ) -> tuple[Array, Array, Array]:
     """The Cholesky factor of ``inertia + dt K``, in an order of vertices that keeps it banded."""
     order = np.arange(count)
@@ -111,8 +115,8 @@ def _system(
         order = np.where(order % 2, count - 1 - order // 2, order // 2)
     inertia = np.ones(count)
     inertia[pinned] = 1e12
-    elasticity = profile(options.elasticity, count) * tension / GAP**2
-    stiffness = profile(options.stiffness, count) * tension * 4 / GAP**4
+    elasticity = profile(options.elasticity, count) * curvature / GAP**2
+    stiffness = profile(options.stiffness, count) * curvature * 4 / GAP**4
     bands = np.zeros((_BANDS + 1, count))
     _assemble(np.argsort(order), inertia, _DT * elasticity, _DT * stiffness, closed, bands)
     return (
@@ -146,13 +150,13 @@ def _move(
     factor: Array,
     inertia: Array,
     closed: bool,
-    push: Array,
-    pull: Array,
+    propagation: Array,
+    advection: Array,
     per: Array,
 ) -> float:
     """Take some steps in place. Returns how far the curve moved across itself in the last two."""
-    count, (ny, nx), (_, my, mx) = len(curve), push.shape, pull.shape
-    pushes, pulls = push.reshape(-1), pull.reshape(-1)
+    count, (ny, nx), (_, my, mx) = len(curve), propagation.shape, advection.shape
+    pushes, pulls = propagation.reshape(-1), advection.reshape(-1)
     side, normals, earlier = np.empty((count, 2)), np.empty((count, 2)), np.empty((count, 2))
     for step in range(_STEPS):
         for s in range(count):
@@ -184,7 +188,7 @@ def _move(
                 for k in range(1, min(_BANDS, count - 1 - s) + 1):
                     side[s, axis] -= factor[k, s] * side[s + k, axis]
                 side[s, axis] /= factor[0, s]
-                high = (push.shape[axis] - 0.5) / per[axis]
+                high = (propagation.shape[axis] - 0.5) / per[axis]
                 curve[order[s], axis] = min(max(side[s, axis], -0.5 / per[axis]), high)
     moved = 0.0
     for i in range(count):

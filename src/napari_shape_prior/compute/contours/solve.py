@@ -6,19 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from ..grid import groups_of
-from ..options import ContourOptions, LevelSetOptions, SnakeOptions
-from ..picture import Picture
-from ..results import Object, Result, overlapping, united, without_overlap
-from ..runtime import Array
-from ..solving import Solver, State
-from ..starts import Start
-from .classic import ClassicGuide, Seedling, sow
+from ..core.grid import connected_groups
+from ..core.image import Image
+from ..core.options import ContourOptions, LevelSetOptions, SnakeOptions
+from ..core.progress import Progress, Solver
+from ..core.results import Object, Result, overlapping, union, without_overlap
+from ..core.runtime import Array
+from ..shapes.starts import Start
+from .classic import ImageForces, Seedling, sow
 from .contour import Contour
+from .evolution import ForceField, Mover, evolve_contours
 from .filament import trace
 from .level_set import move_level_set
 from .narrow_band import Force
-from .settle import Guide, Mover, settle
 from .snake import move_snake
 
 _MAX_SPACING_RATIO = 20
@@ -33,7 +33,7 @@ def pins_by_label(starts: Sequence[Start], pins: Array) -> dict[int, Array]:
     """Give each pinned position to the start that is nearest."""
 
     def gaps(start: Start) -> Array:
-        near = start.position[None] if start.is_click else start.shape.rim
+        near = start.position[None] if start.is_click else start.shape.boundary
         return np.linalg.norm(pins[:, None] - near, axis=2).min(1)
 
     nearest = np.argmin([gaps(start) for start in starts], 0) if len(pins) else np.empty(0)
@@ -60,12 +60,12 @@ def topology_of(options: ContourOptions) -> str:
 
 
 def watched(
-    guide: Guide, move: Mover, preview: Callable[[list[Contour]], Result]
+    guide: ForceField, move: Mover, preview: Callable[[list[Contour]], Result]
 ) -> Solver[list[Contour]]:
     """Settle contours, with a state for each round."""
     contours: list[Contour] = []
-    for done, contours in enumerate(settle(guide, move)):
-        yield State("Moving the outlines", 1 - 0.5 * 0.6**done, partial(preview, contours))
+    for done, contours in enumerate(evolve_contours(guide, move)):
+        yield Progress("Moving the outlines", 1 - 0.5 * 0.6**done, partial(preview, contours))
     return contours
 
 
@@ -89,42 +89,42 @@ def finished(
 def _merged(objects: list[Object]) -> list[Object]:
     """Join objects that overlap, under the lowest of their labels."""
     pairs = np.array([(i, j) for i, j, _ in overlapping(objects)])
-    groups = ([objects[k] for k in rows] for rows in groups_of(len(objects), pairs))
-    return [united(sorted(group, key=lambda item: item.label)) for group in groups]
+    groups = ([objects[k] for k in rows] for rows in connected_groups(len(objects), pairs))
+    return [union(sorted(group, key=lambda item: item.label)) for group in groups]
 
 
 def segment(
-    picture: Picture,
+    image: Image,
     starts: Sequence[Start],
     options: ContourOptions,
     pins: Array,
     only: Collection[int] = (),
 ) -> Solver[Result]:
     """Move contours from their starts with no model. Labels not in ``only`` just compete."""
-    spacing = np.minimum(picture.spacing, _MAX_SPACING_RATIO * picture.spacing.min())
-    pins = pins * (spacing / picture.spacing)
-    if not np.array_equal(spacing, picture.spacing):
+    spacing = np.minimum(image.spacing, _MAX_SPACING_RATIO * image.spacing.min())
+    pins = pins * (spacing / image.spacing)
+    if not np.array_equal(spacing, image.spacing):
         starts = [replace(start, spacing=spacing) for start in starts]
-        picture = replace(picture, spacing=spacing)
+        image = replace(image, spacing=spacing)
     pinned, topology = pins_by_label(starts, pins), topology_of(options)
-    move = mover(options, picture.ndim, pinned)
+    move = mover(options, image.ndim, pinned)
     objects, problems = [], []
     if isinstance(options, SnakeOptions):
         for start in (start for start in starts if start.is_open):
-            yield State("Following lines", 0)
-            objects.append(trace(picture, start, options, pinned[start.label]))
+            yield Progress("Following lines", 0)
+            objects.append(trace(image, start, options, pinned[start.label]))
         starts = [start for start in starts if not start.is_open]
 
     seedlings: list[Seedling] = []
-    for seedling in sow(picture, starts, options.force, topology != "merge", only):
-        yield State("Growing the starts", 0.5 * len(seedlings) / len(starts))
+    for seedling in sow(image, starts, options.force, topology != "merge", only):
+        yield Progress("Growing the starts", 0.5 * len(seedlings) / len(starts))
         if seedling.growth or not seedling.start.is_click or options.begin == "as-drawn":
             seedlings.append(seedling)
         else:
-            problems.append(_unclosed(picture, seedling.start))
+            problems.append(_unclosed(image, seedling.start))
     as_drawn = options.begin == "as-drawn" or topology == "keep"
-    guide = ClassicGuide(picture, seedlings, options, as_drawn)
-    contours = yield from watched(guide, move, partial(outlines_of, picture.shape))
+    guide = ImageForces(image, seedlings, options, as_drawn)
+    contours = yield from watched(guide, move, partial(outlines_of, image.shape))
     for contour, seedling in zip(contours, seedlings):
         item = contour.to_object()
         if contour.is_empty:
@@ -132,20 +132,20 @@ def segment(
                 f"The outline of start {item.label} vanished: nothing in the image held it. "
                 "Start on the object, lower the smoothing, or raise the balloon."
             )
-        elif item.mask.sum() > 0.95 * np.prod(picture.shape):
+        elif item.mask.sum() > 0.95 * np.prod(image.shape):
             problems.append(
                 f"The outline of start {item.label} filled the image: no edge stopped it. "
                 "Start inside the object, lower the balloon, or train a model."
             )
         elif seedling.growth is None and options.begin == "grown" and options.force == "auto":
-            problems.append(_unclosed(picture, seedling.start))
+            problems.append(_unclosed(image, seedling.start))
         else:
             objects.append(item)
-    return finished(picture.shape, objects, True, topology == "merge", problems)
+    return finished(image.shape, objects, True, topology == "merge", problems)
 
 
-def _unclosed(picture: Picture, start: Start) -> str:
-    picture.levels(start.box)  # a constant image has its own message
+def _unclosed(image: Image, start: Start) -> str:
+    image.levels(start.box)  # a constant image has its own message
     return (
         f"Start {start.label} found no object: nothing there stands out from its surroundings, "
         "so an outline would vanish or fill the image. Start on the object, or train a model."

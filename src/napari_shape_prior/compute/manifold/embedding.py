@@ -11,7 +11,7 @@ from scipy.spatial import Delaunay
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from ..runtime import Array
+from ..core.runtime import Array
 
 _MOST_AUTOMATIC_DIMENSIONS = 4
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ..runtime import Array
+from ..core.runtime import Array
 
 
 def features(fields: Array, step: float, metric: str) -> Array:

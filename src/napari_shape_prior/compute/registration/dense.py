@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..filters import blur
-from ..grid import Grid
-from ..runtime import Array, kernel
-from ..sampling import as_triples, as_volume, interpolate_flat
+from ..core.filters import blur
+from ..core.grid import Grid
+from ..core.interpolation import as_triples, as_volume, interpolate_flat
+from ..core.runtime import Array, kernel
 from .texture import Level, correlation
-from .transforms import Affine, Deformation, pulled
+from .transforms import Affine, Deformation, warp
 
 _LARGEST_STEP = 0.45
 
@@ -33,12 +33,12 @@ def register_dense(
         field = (
             np.zeros((ndim, *half.shape), np.float32)
             if field is None
-            else np.array([coarse.carry(d, half) for d in field])
+            else np.array([coarse.resample(d, half) for d in field])
         )
         coarse, cell = half, half.step.min() / half.step
         into = Affine(
             affine.linear * grid.step / theirs.grid.step[:, None],
-            theirs.grid.cells(affine(grid.origin)),
+            theirs.grid.indices(affine(grid.origin)),
         )
         matrix = np.zeros((3, 4), np.float32)
         matrix[3 - ndim :, 3 - ndim :] = into.matrix[:-1]
@@ -70,10 +70,10 @@ def register_dense(
         field = blur(field, np.full(ndim, 0.7))
     deformation = Deformation(affine, field, coarse)
     positions = deformation(fixed[-1].grid.positions()[(slice(None, None, 2),) * ndim])
-    seen = moving[-1].grid.holds(positions)
+    seen = moving[-1].grid.contains(positions)
     ours = fixed[-1].values[(slice(None, None, 2),) * ndim][seen]
     fit = (
-        correlation(ours, pulled(moving[-1].values, moving[-1].grid, positions[seen]))
+        correlation(ours, warp(moving[-1].values, moving[-1].grid, positions[seen]))
         if seen.mean() > 0.2
         else 0.0
     )

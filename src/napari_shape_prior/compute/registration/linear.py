@@ -7,12 +7,12 @@ import numpy as np
 from scipy import fft
 from scipy.linalg import expm
 
-from ..grid import Grid
-from ..runtime import Array
-from ..sampling import sample, slope
-from ..shapes.pose import orientations
+from ..core.grid import Grid
+from ..core.interpolation import gradient_at, sample
+from ..core.runtime import Array
+from ..shapes.alignment import orientations
 from .texture import Level, correlation
-from .transforms import Affine, pulled
+from .transforms import Affine, warp
 
 _POINTS = 6000
 _FOLLOWED = 4
@@ -47,7 +47,7 @@ class Matcher:
         self._radius = float(np.linalg.norm(grid.end - grid.origin)) / 2
         self._generators = _generators(ndim, kind)
         gradient, offsets = (
-            slope(fixed.values, cells) / grid.step,
+            gradient_at(fixed.values, cells) / grid.step,
             (self._positions - self._middle) / self._radius,
         )
         turning = np.einsum("ni,kij,nj->nk", gradient, self._generators, offsets)
@@ -56,7 +56,7 @@ class Matcher:
     def fit(self, moving: Level, transform: Affine) -> float:
         """The correlation where the images overlap, discounted if that is only a small part."""
         moved = transform(self._positions)
-        seen = moving.grid.holds(moved)
+        seen = moving.grid.contains(moved)
         if seen.sum() < 12:
             return 0.0
         volume = np.prod(moving.grid.step * moving.grid.shape) / abs(
@@ -65,13 +65,13 @@ class Matcher:
         possible = min(
             1.0, volume / (2 * self._radius / np.sqrt(len(self._middle))) ** len(self._middle)
         )
-        values = pulled(moving.values, moving.grid, moved[seen])
+        values = warp(moving.values, moving.grid, moved[seen])
         return correlation(self._values[seen], values) * min(1.0, seen.mean() / (0.7 * possible))
 
     def refine(self, moving: Level, transform: Affine, steps: int = 25) -> Affine:
         ndim = len(self._middle)
         for _ in range(steps):
-            cells = moving.grid.cells(transform(self._positions))
+            cells = moving.grid.indices(transform(self._positions))
             room = np.minimum(cells, np.array(moving.grid.shape, np.float32) - 1 - cells)
             seen = np.clip(np.minimum.reduce(list(room.T)) + 0.5, 0, 1)
             residual = sample(moving.values, cells) - self._values
@@ -108,17 +108,17 @@ def register_linear(
         (_shifted(first, other, start) for start in turned), key=lambda t: -rough.fit(other, t)
     )
     found = [rough.refine(other, start) for start in [guess, centred, *shifted[:_FOLLOWED]]]
-    fits = [0.0]
+    placements = [0.0]
     for depth, (level, theirs) in enumerate(zip(fixed, moving)):
         matcher = Matcher(level, kind)
         found = [matcher.refine(theirs, transform) for transform in found]
-        fits = [
+        placements = [
             matcher.fit(theirs, t) * _is_plausible(t.linear @ np.linalg.inv(guess.linear))
             for t in found
         ]
-        order = np.argsort(fits, kind="stable")[::-1][: 1 if depth else 3]
+        order = np.argsort(placements, kind="stable")[::-1][: 1 if depth else 3]
         found = [found[k] for k in order]
-    return found[0], max(fits)
+    return found[0], max(placements)
 
 
 def _is_plausible(linear: Array) -> bool:
@@ -138,7 +138,7 @@ def _shifted(fixed: Level, moving: Level, transform: Affine) -> Affine:
     ).astype(int)
     wide = Grid(grid.origin - margin * grid.step, grid.step, tuple(grid.shape + 2 * margin))
     positions = transform(wide.positions())
-    seen = pulled(moving.values, moving.grid, positions) * moving.grid.holds(positions)
+    seen = warp(moving.values, moving.grid, positions) * moving.grid.contains(positions)
     size = tuple(np.add(seen.shape, grid.shape) - 1)
     scores = fft.irfftn(fft.rfftn(seen, size) * fft.rfftn(np.flip(fixed.values), size), size)
     best = (

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..filters import blur
-from ..grid import Grid
-from ..runtime import Array
+from ..core.filters import blur
+from ..core.grid import Grid
+from ..core.runtime import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Level:
         spare = grid.end - grid.origin - (np.array(shape) - 1) * step
         coarse = Grid(grid.origin + spare / 2, step, shape)
         smooth = blur(self.values, 0.5 * np.sqrt(np.maximum((step / grid.step) ** 2 - 1, 0)))
-        return Level(grid.carry(smooth, coarse), coarse)
+        return Level(grid.resample(smooth, coarse), coarse)
 
     def contrast(self) -> "Level":
         """Each value less the local mean, over the local spread."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.interpolate import RBFInterpolator
 
-from ..grid import Grid
-from ..runtime import Array
-from ..sampling import sample
+from ..core.grid import Grid
+from ..core.interpolation import sample
+from ..core.runtime import Array
 
 Transform = Callable[[Array], Array]
 
@@ -51,7 +51,7 @@ class Deformation:
     grid: Grid
 
     def __call__(self, positions: Array) -> Array:
-        cells = self.grid.cells(positions)
+        cells = self.grid.indices(positions)
         return self.affine(positions + np.stack([sample(d, cells) for d in self.displacement], -1))
 
 
@@ -92,11 +92,11 @@ def through_landmarks(fixed: Array, moving: Array, kind: str) -> Transform:
     return lambda positions: spline(positions.reshape(-1, ndim)).reshape(positions.shape)
 
 
-def pulled(values: Array, grid: Grid, positions: Array, nearest: bool = False) -> Array:
+def warp(values: Array, grid: Grid, positions: Array, nearest: bool = False) -> Array:
     """Values on a grid, read at positions. Labels take the ``nearest`` cell, and 0 beyond."""
-    cells = grid.cells(positions)
+    cells = grid.indices(positions)
     if not nearest:
         return sample(values, cells)
     index = np.floor(cells + 0.5).astype(np.int32)
     flat = np.ravel_multi_index(tuple(np.moveaxis(index, -1, 0)), values.shape, mode="clip")
-    return values.ravel()[flat] * grid.holds(positions)
+    return values.ravel()[flat] * grid.contains(positions)

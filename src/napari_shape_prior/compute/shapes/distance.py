@@ -7,15 +7,15 @@ import numpy as np
 import skfmm
 from skimage.measure import marching_cubes
 
-from ..filters import blur
-from ..grid import Grid, corners
-from ..picture import Picture
-from ..results import Object
-from ..runtime import Array, floats, kernel
-from ..sampling import as_triples, sample, slope, unit
+from ..core.filters import blur
+from ..core.grid import Grid, bounds
+from ..core.image import Image
+from ..core.interpolation import as_triples, gradient_at, sample, unit_vectors
+from ..core.results import Object
+from ..core.runtime import Array, floats, kernel
 
 
-def redistance(phi: Array, step: Array, band: float = 0.0) -> Array:
+def reinitialise(phi: Array, step: Array, band: float = 0.0) -> Array:
     """The distance to the zero level of ``phi``; with ``band``, clipped to that width."""
     inside = phi < 0
     far = band or float(np.linalg.norm(phi.shape * step))
@@ -29,7 +29,7 @@ def redistance(phi: Array, step: Array, band: float = 0.0) -> Array:
     return np.where(inside, -distance, distance)
 
 
-def level_of(mask: Array) -> Array:
+def mask_to_level_set(mask: Array) -> Array:
     """A function that is negative exactly on a mask, whose zero level has no pixel stairs."""
     smooth = 0.5 - blur(mask, np.full(mask.ndim, 0.8))
     return np.where(mask, np.minimum(smooth, -0.05), np.maximum(smooth, 0.05))
@@ -39,8 +39,8 @@ def surface_of(item: Object) -> tuple[Array, Array]:
     """The vertices, in voxels, and the triangles of an object's surface."""
     if item.mask.ndim != 3:
         raise ValueError("A surface needs objects in a 3D image.")
-    vertices, faces, _, _ = marching_cubes(level_of(np.pad(item.mask, 2)), 0)
-    return vertices - 2 + corners(item.box)[0], faces
+    vertices, faces, _, _ = marching_cubes(mask_to_level_set(np.pad(item.mask, 2)), 0)
+    return vertices - 2 + bounds(item.box)[0], faces
 
 
 def crossings(phi: Array) -> Array:
@@ -57,14 +57,14 @@ def crossings(phi: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class SignedDistance:
     """A signed distance function on a grid that holds the whole shape."""
 
     phi: Array
     grid: Grid
 
     @classmethod
-    def of(cls, item: Object, spacing: Array, exact: bool = True) -> "Shape":
+    def of(cls, item: Object, spacing: Array, exact: bool = True) -> "SignedDistance":
         """The shape of a mask. A large one is taken at a lower resolution.
 
         Unless ``exact``, only the sign and the zero level of ``phi`` are right, which is quicker.
@@ -73,21 +73,21 @@ class Shape:
         mask = np.zeros([n + 2 * margin for n in item.mask.shape], bool)
         mask[(slice(margin, -margin),) * mask.ndim] = item.mask
         cell = (item.mask.sum() * spacing.prod() / 4000 / 3 ** (mask.ndim - 2)) ** (1 / mask.ndim)
-        stride = Picture(mask, spacing).stride(cell)
+        stride = Image(mask, spacing).stride(cell)
         if stride.max() > 1:
-            padded = Picture(np.pad(item.mask, np.outer(margin * stride, [1, 1])), spacing)
+            padded = Image(np.pad(item.mask, np.outer(margin * stride, [1, 1])), spacing)
             cover, grid = padded.read(padded.box, stride)
             level = min(0.5, cover.max() / 2) - cover[0]
         else:
-            level, grid = level_of(mask), Grid(np.zeros(mask.ndim), spacing, mask.shape)
-        origin = grid.origin + (corners(item.box)[0] - margin * stride) * spacing
+            level, grid = mask_to_level_set(mask), Grid(np.zeros(mask.ndim), spacing, mask.shape)
+        origin = grid.origin + (bounds(item.box)[0] - margin * stride) * spacing
         return cls(
-            redistance(level, grid.step) if exact else level, Grid(origin, grid.step, grid.shape)
+            reinitialise(level, grid.step) if exact else level, Grid(origin, grid.step, grid.shape)
         )
 
     def at(self, positions: Array) -> Array:
         """The distance at any positions (..., ndim), continued beyond the grid."""
-        cells = np.ascontiguousarray(self.grid.cells(positions), np.float32)
+        cells = np.ascontiguousarray(self.grid.indices(positions), np.float32)
         found = sample(self.phi, cells)
         _add_beyond(
             cells.reshape(-1, self.phi.ndim),
@@ -97,19 +97,19 @@ class Shape:
         )
         return found
 
-    def from_rim(self, positions: Array) -> Array:
+    def exact_at(self, positions: Array) -> Array:
         """The signed distance at positions (n, ndim), measured to points of the boundary."""
-        rim = self.rim[:: len(self.rim) // (500 * 4 ** (self.phi.ndim - 2)) + 1]
+        boundary = self.boundary[:: len(self.boundary) // (500 * 4 ** (self.phi.ndim - 2)) + 1]
         squares = np.full(len(positions), 1e30, np.float32)
-        _nearest(np.ascontiguousarray(as_triples(positions).T), as_triples(rim), squares)
-        return np.copysign(np.sqrt(squares), sample(self.phi, self.grid.cells(positions)))
+        _nearest(np.ascontiguousarray(as_triples(positions).T), as_triples(boundary), squares)
+        return np.copysign(np.sqrt(squares), sample(self.phi, self.grid.indices(positions)))
 
     def normals(self, positions: Array) -> Array:
         """Outward unit normals at positions (n, ndim)."""
-        return unit(slope(self.phi, self.grid.cells(positions)) / self.grid.step)
+        return unit_vectors(gradient_at(self.phi, self.grid.indices(positions)) / self.grid.step)
 
     @cached_property
-    def rim(self) -> Array:
+    def boundary(self) -> Array:
         """Positions on the boundary."""
         return self.grid.positions(crossings(self.phi))
 
@@ -132,12 +132,12 @@ class Shape:
         return len(self.interior) * float(self.grid.step.prod())
 
     @cached_property
-    def depth(self) -> float:
+    def inradius(self) -> float:
         """The radius of the largest ball inside."""
         return float(-self.phi.min())
 
     @property
-    def deepest(self) -> Array:
+    def innermost(self) -> Array:
         """The position farthest from the boundary."""
         return self.grid.positions(np.array(np.unravel_index(self.phi.argmin(), self.phi.shape)))
 

@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 from skimage.measure import find_contours
 
-from ..grid import box_between, corners
-from ..results import Object
-from ..runtime import Array, kernel
+from ..core.grid import bounds, box_between
+from ..core.results import Object
+from ..core.runtime import Array, kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ def covered(outline: Outline, label: int, shape: tuple[int, ...]) -> Object:
     if np.ptp(every[:, :-2], axis=0).any():
         raise ValueError(f"Outline {label} does not lie in one plane. Draw it on a single slice.")
     box = box_between(np.round(every.min(0)), np.round(every.max(0)) + 1, shape)
-    low, high = corners(box)
+    low, high = bounds(box)
     flat, size = [(ring - low)[:, -2:] for ring in rings], tuple((high - low)[-2:])
     if outline.kind == "polygon":
         mask = np.zeros(size, bool)

@@ -17,37 +17,43 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..grid import Grid
-from ..runtime import Array, floats, kernel
-from ..sampling import as_triples, blend, locate, spread, unit
-from .distance import Shape, redistance
+from ..core.grid import Grid
+from ..core.interpolation import (
+    as_triples,
+    farthest_points,
+    interpolate_batch,
+    split_positions,
+    unit_vectors,
+)
+from ..core.runtime import Array, floats, kernel
+from .distance import SignedDistance, reinitialise
 
-_RIM_POINTS = {2: 64, 3: 320}
-_INNER_POINTS = {2: 48, 3: 96}
+_BOUNDARY_POINTS = {2: 64, 3: 320}
+_INTERIOR_POINTS = {2: 48, 3: 96}
 _KNOTS = {2: 7, 3: 10}
 _KNOT_WIDTH = 1.3
 _BATCH = 128
 
 
-class Anatomy(NamedTuple):
+class TemplatePoints(NamedTuple):
     """Sample points and sizes in the canonical frame, with one row for each anchor."""
 
-    rim: Array
+    boundary: Array
     normals: Array
-    inner: Array
+    interior: Array
     knots: Array
     differences: Array
     volume: Array
-    depth: Array
-    rim_basis: Array
-    rim_basis_slope: Array
-    inner_basis: Array
+    inradius: Array
+    boundary_basis: Array
+    boundary_basis_gradient: Array
+    interior_basis: Array
     blendable: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Templates:
-    """Signed distance ``fields`` on a canonical grid, of which ``anchors`` can be placed.
+    """Signed distance ``fields`` on a canonical grid, of which ``exemplars`` can be placed.
 
     ``neighbours`` (anchors, k) are the fields that each anchor blends with. The first ``coarse``
     anchors are enough for a search. ``flexibility`` is the standard deviation of a bend.
@@ -55,7 +61,7 @@ class Templates:
 
     fields: Array
     grid: Grid
-    anchors: Array
+    exemplars: Array
     neighbours: Array
     coarse: int
     flexibility: float
@@ -65,49 +71,59 @@ class Templates:
         return len(self.grid.shape)
 
     @cached_property
-    def anatomy(self) -> Anatomy:
-        rows = [self._dissect(a, others) for a, others in zip(self.anchors, self.neighbours)]
-        return Anatomy(*(np.array(column, np.float32) for column in zip(*rows)))
+    def points(self) -> TemplatePoints:
+        rows = [self._dissect(a, others) for a, others in zip(self.exemplars, self.neighbours)]
+        return TemplatePoints(*(np.array(column, np.float32) for column in zip(*rows)))
 
-    def _dissect(self, anchor: int, neighbours: Array) -> tuple[Any, ...]:
-        shape = Shape(self.fields[anchor], self.grid)
-        tip = int(np.linalg.norm(shape.rim, axis=1).argmax())
-        rim = shape.rim[spread(shape.rim, _RIM_POINTS[self.ndim], tip)]
+    def _dissect(self, exemplar: int, neighbours: Array) -> tuple[Any, ...]:
+        shape = SignedDistance(self.fields[exemplar], self.grid)
+        tip = int(np.linalg.norm(shape.boundary, axis=1).argmax())
+        boundary = shape.boundary[farthest_points(shape.boundary, _BOUNDARY_POINTS[self.ndim], tip)]
         depths = -shape.phi[shape.phi < 0]
         deep = shape.interior[depths >= 0.6 * depths.mean()]
-        inner = deep[spread(deep, _INNER_POINTS[self.ndim])]
-        knots = inner[: _KNOTS[self.ndim]]
-        differences = np.transpose([Shape(self.fields[j], self.grid).at(rim) for j in neighbours])
-        offsets = (rim[:, None] - knots) / _KNOT_WIDTH
+        interior = deep[farthest_points(deep, _INTERIOR_POINTS[self.ndim])]
+        knots = interior[: _KNOTS[self.ndim]]
+        differences = np.transpose(
+            [SignedDistance(self.fields[j], self.grid).at(boundary) for j in neighbours]
+        )
+        offsets = (boundary[:, None] - knots) / _KNOT_WIDTH
         radial_slope = -4 * offsets / (1 + (offsets**2).sum(2, keepdims=True)) ** 3 / _KNOT_WIDTH
-        linear_slope = np.tile(np.eye(self.ndim), (len(rim), 1, 1))
+        linear_slope = np.tile(np.eye(self.ndim), (len(boundary), 1, 1))
         return (
-            *(rim, shape.normals(rim), inner, knots, differences, shape.volume, shape.depth),
-            _basis(rim, knots),
+            *(
+                boundary,
+                shape.normals(boundary),
+                interior,
+                knots,
+                differences,
+                shape.volume,
+                shape.inradius,
+            ),
+            _basis(boundary, knots),
             np.concatenate([linear_slope, radial_slope], 1).transpose(0, 2, 1),
-            _basis(inner, knots),
+            _basis(interior, knots),
             # A neighbour that lies more than half a thickness away is blended in only that far.
-            np.minimum(1, 0.5 * shape.depth / (np.abs(differences).max(0) + 1e-6)),
+            np.minimum(1, 0.5 * shape.inradius / (np.abs(differences).max(0) + 1e-6)),
         )
 
     def without(self, unseen: Array) -> "Templates":
         """The templates as if the fields marked in ``unseen`` had not been among the examples."""
-        kept = ~unseen[self.anchors]
+        kept = ~unseen[self.exemplars]
         if not kept[: self.coarse].any():
             kept[0] = True
-        anchors, others = self.anchors[kept], self.neighbours[kept]
-        others = np.where(unseen[others], anchors[:, None], others)
+        exemplars, others = self.exemplars[kept], self.neighbours[kept]
+        others = np.where(unseen[others], exemplars[:, None], others)
         return replace(
-            self, anchors=anchors, neighbours=others, coarse=min(self.coarse, len(anchors))
+            self, exemplars=exemplars, neighbours=others, coarse=min(self.coarse, len(exemplars))
         )
 
-    def place(self, anchor: Array, linear: Array, shift: Array) -> "Fits":
+    def place(self, exemplar: Array, linear: Array, shift: Array) -> "Placements":
         """Anchors in given poses, neither blended nor bent."""
-        count, terms = len(anchor), self.ndim + _KNOTS[self.ndim]
+        count, terms = len(exemplar), self.ndim + _KNOTS[self.ndim]
         blending = np.zeros((count, self.neighbours.shape[1]), np.float32)
         bend = np.zeros((count, terms, self.ndim), np.float32)
-        return Fits(
-            self, anchor, linear.astype(np.float32), shift.astype(np.float32), blending, bend
+        return Placements(
+            self, exemplar, linear.astype(np.float32), shift.astype(np.float32), blending, bend
         )
 
 
@@ -117,23 +133,23 @@ def _basis(points: Array, knots: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Fits:
+class Placements:
     """A batch of placed templates. Every array has one row for each."""
 
     templates: Templates
-    anchor: Array
+    exemplar: Array
     linear: Array
     shift: Array
     blend: Array
     bend: Array
 
     def __len__(self) -> int:
-        return len(self.anchor)
+        return len(self.exemplar)
 
-    def __getitem__(self, rows: Any) -> "Fits":
-        return Fits(
+    def __getitem__(self, rows: Any) -> "Placements":
+        return Placements(
             self.templates,
-            self.anchor[rows],
+            self.exemplar[rows],
             self.linear[rows],
             self.shift[rows],
             self.blend[rows],
@@ -141,42 +157,45 @@ class Fits:
         )
 
     @staticmethod
-    def join(parts: Sequence["Fits"]) -> "Fits":
-        columns = ([getattr(part, f.name) for part in parts] for f in fields(Fits)[1:])
-        return Fits(parts[0].templates, *map(np.concatenate, columns))
+    def join(parts: Sequence["Placements"]) -> "Placements":
+        columns = ([getattr(part, f.name) for part in parts] for f in fields(Placements)[1:])
+        return Placements(parts[0].templates, *map(np.concatenate, columns))
 
     @cached_property
     def scale(self) -> Array:
         return np.linalg.norm(self.linear[:, 0], axis=1)
 
     @cached_property
-    def depth(self) -> Array:
+    def inradius(self) -> Array:
         """The radius of the largest ball inside, before any deformation."""
-        return self.scale * self.templates.anatomy.depth[self.anchor]
+        return self.scale * self.templates.points.inradius[self.exemplar]
 
     @cached_property
     def volume(self) -> Array:
-        anatomy, ndim = self.templates.anatomy, self.templates.ndim
+        points, ndim = self.templates.points, self.templates.ndim
 
-        def moment(rim: Array, normals: Array) -> Array:  # by the divergence theorem
-            return np.einsum("npi,npi->n", rim, normals)
+        def moment(boundary: Array, normals: Array) -> Array:  # by the divergence theorem
+            return np.einsum("npi,npi->n", boundary, normals)
 
-        before = moment(anatomy.rim, anatomy.normals)[self.anchor]
-        change = np.clip(moment(self.canonical_rim, self._area_normals) / before, 0.3, 3)
-        return anatomy.volume[self.anchor] * change * self.scale**ndim
+        before = moment(points.boundary, points.normals)[self.exemplar]
+        change = np.clip(moment(self.canonical_boundary, self._area_normals) / before, 0.3, 3)
+        return points.volume[self.exemplar] * change * self.scale**ndim
 
     @cached_property
-    def canonical_rim(self) -> Array:
-        anatomy, anchor = self.templates.anatomy, self.anchor
-        blended = anatomy.differences[anchor] @ self.blend[:, :, None]
-        bent = anatomy.rim_basis[anchor] @ self.bend
-        return anatomy.rim[anchor] - blended * anatomy.normals[anchor] + bent
+    def canonical_boundary(self) -> Array:
+        points, exemplar = self.templates.points, self.exemplar
+        blended = points.differences[exemplar] @ self.blend[:, :, None]
+        bent = points.boundary_basis[exemplar] @ self.bend
+        return points.boundary[exemplar] - blended * points.normals[exemplar] + bent
 
     @cached_property
     def _area_normals(self) -> Array:
         """Normals carried by the cofactor of the warp, which is exact in 2D."""
-        anatomy = self.templates.anatomy
-        normals, slopes = anatomy.normals[self.anchor], anatomy.rim_basis_slope[self.anchor]
+        points = self.templates.points
+        normals, slopes = (
+            points.normals[self.exemplar],
+            points.boundary_basis_gradient[self.exemplar],
+        )
         flat = slopes.reshape(len(self), -1, slopes.shape[-1]) @ self.bend
         jacobian = flat.reshape(*normals.shape, -1)
         stretch = 1 + np.einsum("npii->np", jacobian)[..., None]
@@ -184,22 +203,22 @@ class Fits:
 
     @cached_property
     def canonical_normals(self) -> Array:
-        return unit(self._area_normals)
+        return unit_vectors(self._area_normals)
 
     @cached_property
-    def rim(self) -> Array:
+    def boundary(self) -> Array:
         """Positions on each boundary, (fits, points, ndim)."""
-        return self.canonical_rim @ self.linear.transpose(0, 2, 1) + self.shift[:, None]
+        return self.canonical_boundary @ self.linear.transpose(0, 2, 1) + self.shift[:, None]
 
     @cached_property
     def normals(self) -> Array:
         return self.canonical_normals @ (self.linear.transpose(0, 2, 1) / self.scale[:, None, None])
 
     @cached_property
-    def inner(self) -> Array:
+    def interior(self) -> Array:
         """Positions spread through each interior, (fits, points, ndim)."""
-        anatomy = self.templates.anatomy
-        bent = anatomy.inner[self.anchor] + anatomy.inner_basis[self.anchor] @ self.bend
+        points = self.templates.points
+        bent = points.interior[self.exemplar] + points.interior_basis[self.exemplar] @ self.bend
         return bent @ self.linear.transpose(0, 2, 1) + self.shift[:, None]
 
     @cached_property
@@ -209,7 +228,7 @@ class Fits:
         inverse = np.zeros((len(self), 3, 3), np.float32)
         inverse[:, first:, first:] = self.linear.transpose(0, 2, 1) / self.scale[:, None, None] ** 2
         members = np.column_stack(
-            [templates.anchors[self.anchor], templates.neighbours[self.anchor]]
+            [templates.exemplars[self.exemplar], templates.neighbours[self.exemplar]]
         )
         weights = np.column_stack([1 - self.blend.sum(1), self.blend]) * self.scale[:, None]
         bend = np.zeros((len(self), self.bend.shape[1] + first, 3), np.float32)
@@ -221,7 +240,7 @@ class Fits:
             float(templates.grid.step[0]),
             members.astype(np.int64),
             weights.astype(np.float32),
-            as_triples(templates.anatomy.knots[self.anchor]),
+            as_triples(templates.points.knots[self.exemplar]),
             bend,
             inverse,
             as_triples(self.shift),
@@ -235,17 +254,17 @@ class Fits:
         _distance(np.ascontiguousarray(rows, np.int64), points, out, *self._arguments)
         return out.reshape(positions.shape[:-1])
 
-    def carry(self, points: Array) -> Array:
+    def resample(self, points: Array) -> Array:
         """Where the first fit takes canonical points of its anchor, leaving the blend aside."""
-        bent = points + _basis(points, self.templates.anatomy.knots[self.anchor[0]]) @ self.bend[0]
+        bent = points + _basis(points, self.templates.points.knots[self.exemplar[0]]) @ self.bend[0]
         return bent @ self.linear[0].T + self.shift[0]
 
-    def shape(self, row: int) -> Shape:
+    def shape(self, row: int) -> SignedDistance:
         """The whole shape of one fit."""
         step = self.scale[row] * self.templates.grid.step * 0.7
-        low, high = self.rim[row].min(0) - 6 * step, self.rim[row].max(0) + 6 * step
+        low, high = self.boundary[row].min(0) - 6 * step, self.boundary[row].max(0) + 6 * step
         grid = Grid(low, step, tuple(int(n) + 2 for n in (high - low) / step))
-        return Shape(redistance(self.render(row, grid), step), grid)
+        return SignedDistance(reinitialise(self.render(row, grid), step), grid)
 
     def render(self, row: int, grid: Grid) -> Array:
         """About the signed distance function of one fit on a grid. Its zero level is exact."""
@@ -323,9 +342,9 @@ def _distance(
                     values[p] = max(values[p], -at[a, p], at[a, p] - v)
             for p in range(count):  # beyond the grid, the distance goes on growing
                 total[p] = values[p] * step * scale[f]
-            locate(at, count, size, corner)
+            split_positions(at, count, size, corner)
             for j in range(members.shape[1]):
-                blend(
+                interpolate_batch(
                     flat,
                     members[f, j] * size[0] * size[1] * size[2],
                     at,

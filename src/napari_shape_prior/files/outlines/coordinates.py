@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ...compute.grid import corners
-from ...compute.results import Object
-from ...compute.runtime import Array
+from ...compute.core.grid import bounds
+from ...compute.core.results import Object
+from ...compute.core.runtime import Array
 from ...compute.shapes.polygons import rings_of
 
 PIXEL_CENTRE = 0.5
@@ -27,7 +27,7 @@ def traced_slices(item: Object) -> Iterator[tuple[int, list[Array]]]:
 
     A 2D object is in slice 0. The rings are x, y from the image's corner.
     """
-    low = corners(item.box)[0]
+    low = bounds(item.box)[0]
     first = int(low[0]) if item.mask.ndim > 2 else 0
     for z, mask in enumerate(item.mask if item.mask.ndim > 2 else item.mask[None], first):
         if mask.any():

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ...compute.results import Object
-from ...compute.runtime import Array
+from ...compute.core.results import Object
+from ...compute.core.runtime import Array
 from ...compute.shapes.polygons import Outline, filled, signed_area
 from ..safety import write_text
 from .coordinates import PIXEL_CENTRE, in_plane, traced_slices

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...compute.results import Object
-from ...compute.runtime import Array
+from ...compute.core.results import Object
+from ...compute.core.runtime import Array
 from ...compute.shapes.polygons import Outline
 from ..safety import MOST_TEXT_BYTES, replacing
 from .coordinates import PIXEL_CENTRE, in_plane, traced_slices

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.interpolate import BPoly, CubicSpline
 
-from ...compute.runtime import Array
+from ...compute.core.runtime import Array
 from ...compute.shapes.polygons import arc_lengths
 from ..safety import FARTHEST
 

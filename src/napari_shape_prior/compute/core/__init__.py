@@ -1,0 +1,1 @@
+"""Images, grids, interpolation, objects and progress: what every other part builds on."""

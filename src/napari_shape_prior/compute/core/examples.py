@@ -1,0 +1,120 @@
+"""Outlined examples: what every method trains on."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from .grid import bounds
+from .image import Image
+from .results import Object, objects_in, without_overlap
+from .runtime import Array
+
+_STRAY_PIXELS = 20
+_STRAY_FRACTION = 0.02
+"""A part of a mask is a slip of the brush, or noise, if it has both fewer pixels than the first
+and less than this fraction of those of the largest part. Small cells and one-pixel seeds stay."""
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """The objects outlined in one image. Without ``has_image``, ``image`` is only their grid.
+
+    ``scale`` is the pixel size that a landmark file states. It serves only to report sizes.
+    ``is_numbered`` says that each label is known to be one object, as in a reviewed result.
+    """
+
+    name: str
+    image: Image
+    objects: tuple[Object, ...]
+    has_image: bool = True
+    scale: float = np.nan
+    is_numbered: bool = False
+
+
+def connected_parts(item: Object) -> list[Object]:
+    """The parts of an object that do not touch, not even at a corner, in reading order."""
+    parts, count = ndimage.label(item.mask, np.ones((3,) * item.mask.ndim))
+    if count == 1:
+        return [item]
+    first = bounds(item.box)[0]
+    return [
+        replace(part.moved(first), label=item.label, frame=item.frame) for part in objects_in(parts)
+    ]
+
+
+def main_parts(item: Object) -> list[Object]:
+    """The main parts of an object: those with at least a tenth of the pixels of its largest."""
+    parts = connected_parts(item)
+    largest = max((part.mask.sum() for part in parts), default=0)
+    return [part for part in parts if part.mask.sum() >= 0.1 * largest]
+
+
+def separate_objects(item: Object) -> list[Object]:
+    """The objects that one value marks: its connected parts, without stray pixels."""
+    parts = connected_parts(item)
+    largest = max((part.mask.sum() for part in parts), default=0)
+    least = min(_STRAY_PIXELS, _STRAY_FRACTION * largest)
+    return [part for part in parts if part.mask.sum() >= least]
+
+
+def as_instances(examples: Sequence[Example]) -> list[Example]:
+    """Split the objects of images in which one value marks them all, as in a 0/255 mask."""
+    return [
+        replace(example, objects=tuple(separate_objects(example.objects[0])))
+        if len(example.objects) == 1 and not example.is_numbered
+        else example
+        for example in examples
+    ]
+
+
+def objects_overlap(examples: Sequence[Example]) -> bool:
+    """Whether any outlined objects share more than a sliver."""
+    for example in examples:
+        for before, after in zip(example.objects, without_overlap(list(example.objects))):
+            if after.mask.sum() < 0.98 * before.mask.sum():
+                return True
+    return False
+
+
+def names_structures(examples: Sequence[Example]) -> bool:
+    """Whether label values name recurring structures, rather than arbitrary instances.
+
+    They do when nearly every image has the same values, and each value keeps its place among
+    the others. Places alone do not settle it for three or more like objects, which labelling
+    tools number in reading order: these must also differ in size or in elongation.
+    """
+    filled = [example for example in examples if example.objects]
+    counts = Counter(item.label for example in filled for item in example.objects)
+    if len(filled) < 2 or sum(counts.values()) < 0.9 * len(counts) * len(filled):
+        return False
+    if any(item.points is not None for example in filled for item in example.objects):
+        return True
+    if len(counts) == 1:  # one structure, unless the value marks a varying number of objects
+        parts = [len(main_parts(item)) for example in filled for item in example.objects]
+        return bool(np.median(parts) == 1 or (max(parts) == 2 and np.mean(parts) > 1.8))
+    traits = np.concatenate([_traits(example) for example in filled])
+    values = np.array([item.label for example in filled for item in example.objects])
+    within = np.sum([traits[values == v].var(0) * n for v, n in counts.items()], 0)
+    within = within / (len(values) - len(counts)) + 1e-4
+    total = traits.var(0, ddof=1) + 1e-4
+    keeps_place = within[2:].sum() < 0.2 * total[2:].sum()
+    differs = (within[:2] < 0.5 * total[:2]).any()
+    return bool(
+        (within[:2] < 0.15 * total[:2]).any() or (keeps_place and (differs or len(counts) < 3))
+    )
+
+
+def _traits(example: Example) -> Array:
+    """Per object: log size, log elongation, and place relative to the other objects."""
+    rows = []
+    for item in example.objects:
+        cells = (np.argwhere(item.mask) + bounds(item.box)[0]) * example.image.spacing
+        moments = np.linalg.eigvalsh(np.cov(cells.T, ddof=0)) + 0.1
+        rows.append([np.log(len(cells)), np.log(moments[-1] / moments[0]), *cells.mean(0)])
+    traits = np.array(rows)
+    traits[:, 0] -= traits[:, 0].mean()
+    traits[:, 2:] -= traits[:, 2:].mean(0)
+    return traits

@@ -1,0 +1,128 @@
+"""Regular lattices in space, and boxes of pixels.
+
+A position is a pixel index times the spacing, so the first pixel's centre is the origin.
+"""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from .interpolation import resample
+from .runtime import Array
+
+Box: TypeAlias = tuple[slice, ...]
+
+
+def bounds(box: Box) -> tuple[Array, Array]:
+    """The first index of a box, and the one past its last."""
+    return np.array([s.start for s in box]), np.array([s.stop for s in box])
+
+
+def box_between(low: Array, high: Array, shape: tuple[int, ...]) -> Box:
+    """The pixels from ``low`` up to ``high`` that lie in an image; never empty."""
+    starts = [min(max(int(a), 0), n - 1) for a, n in zip(np.floor(low).tolist(), shape)]
+    stops = [min(max(int(b), a + 1), n) for a, b, n in zip(starts, np.ceil(high).tolist(), shape)]
+    return tuple(map(slice, starts, stops))
+
+
+def pad_box(box: Box, margin: Array | float, shape: tuple[int, ...]) -> Box:
+    """A box with a margin, in pixels, as far as the image allows."""
+    low, high = bounds(box)
+    return box_between(low - margin, high + margin, shape)
+
+
+def intersection(first: Box, second: Box) -> tuple[Box, Box]:
+    """The intersection of two boxes, as an index into each."""
+    spans = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second)]
+
+    def within(box: Box) -> Box:
+        return tuple(slice(a - s.start, max(a, b) - s.start) for (a, b), s in zip(spans, box))
+
+    return within(first), within(second)
+
+
+def intersecting_pairs(low: Array, high: Array) -> Array:
+    """The pairs (k, 2) of boxes that intersect, the lower first, from corners (n, ndim)."""
+    if len(low) < 2:
+        return np.empty((0, 2), int)
+    pairs = KDTree((low + high) / 2).query_pairs(
+        (high - low).max(), p=np.inf, output_type="ndarray"
+    )
+    a, b = pairs.T
+    pairs = pairs[((low[a] < high[b]) & (low[b] < high[a])).all(1)]
+    return pairs[np.lexsort(pairs.T[::-1])]
+
+
+def connected_groups(count: int, pairs: Array) -> list[Array]:
+    """The indices below ``count``, grouped so that each pair is in one group."""
+    links = csr_array(
+        (np.ones(len(pairs)), tuple(np.reshape(pairs, (-1, 2)).astype(int).T)), (count, count)
+    )
+    groups, group = connected_components(links, directed=False)
+    return [np.flatnonzero(group == k) for k in range(groups)]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The positions ``origin + index * step`` for each index within ``shape``."""
+
+    origin: Array
+    step: Array
+    shape: tuple[int, ...]
+
+    @classmethod
+    def over(cls, box: Box, spacing: Array, stride: Array | int = 1) -> "Grid":
+        """The centres of the blocks of ``stride`` pixels that cover a box."""
+        low, high = bounds(box)
+        shape = tuple((-((low - high) // stride)).tolist())
+        return cls((low + (stride - 1) / 2) * spacing, stride * spacing, shape)
+
+    @property
+    def end(self) -> Array:
+        """The last position."""
+        return self.origin + (np.array(self.shape) - 1) * self.step
+
+    def indices(self, positions: Array) -> Array:
+        """Positions as fractional indices."""
+        if np.size(positions) < 600:
+            return (positions - self.origin.astype(np.float32)) / self.step.astype(np.float32)
+        out = np.empty(positions.shape, np.result_type(positions, np.float32))
+        for axis, (first, step) in enumerate(zip(self.origin.tolist(), self.step.tolist())):
+            out[..., axis] = (
+                positions[..., axis] - first
+            ) / step  # NumPy is slow along a short axis
+        return out
+
+    def around(self, low: Array, high: Array) -> Box:
+        """The cells between two positions."""
+        return box_between(self.indices(low), self.indices(high) + 1, self.shape)
+
+    def part(self, box: Box) -> "Grid":
+        """The grid of a box of cells."""
+        low, high = bounds(box)
+        return Grid(self.positions(low), self.step, tuple((high - low).tolist()))
+
+    def contains(self, positions: Array) -> Array:
+        """Which positions lie within a cell of the grid."""
+        held = np.ones(positions.shape[:-1], bool)
+        for axis, (low, high) in enumerate(zip(self.origin - self.step, self.end + self.step)):
+            held &= (positions[..., axis] > low) & (positions[..., axis] < high)
+        return held
+
+    def positions(self, cells: Array | None = None) -> Array:
+        """The positions of ``cells`` (n, ndim), or of all cells as (*shape, ndim)."""
+        if cells is not None:
+            return self.origin + cells * self.step
+        out = np.empty((*self.shape, len(self.shape)), np.float32)
+        for axis, index in enumerate(np.indices(self.shape, sparse=True)):
+            out[..., axis] = self.origin[axis] + index * self.step[axis]
+        return out
+
+    def resample(self, values: Array, onto: "Grid") -> Array:
+        """Interpolate values on this grid onto another."""
+        first = (onto.origin - self.origin) / self.step
+        return resample(values, first, onto.step / self.step, onto.shape)

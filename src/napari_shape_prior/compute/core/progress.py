@@ -1,0 +1,83 @@
+"""Solvers as generators of states, and how to run them."""
+
+import sys
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+if TYPE_CHECKING:
+    from .results import Result
+
+T = TypeVar("T")
+
+
+@lru_cache(maxsize=1)
+def _libraries(loaded: tuple[bool, ...]) -> ThreadpoolController:
+    """Looking for them is slow, so it is repeated only when one more may have been loaded."""
+    return ThreadpoolController()
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """Keep BLAS on one thread: our matrices are small, and sums then repeat exactly."""
+    return _libraries(tuple(name in sys.modules for name in ("numpy", "scipy.linalg"))).limit(
+        limits=1, user_api="blas"
+    )
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a solver stands. ``preview`` builds the outlines so far, for those who watch."""
+
+    stage: str
+    fraction: float
+    preview: "Callable[[], Result] | None" = None
+
+
+Solver: TypeAlias = Generator[Progress, None, T]
+
+
+def advance(solver: Solver[T]) -> Progress | tuple[T]:
+    """Take one step: the next state, or the finished value in a tuple."""
+    with serial_blas():
+        try:
+            return next(solver)
+        except StopIteration as end:
+            return (end.value,)
+
+
+def finish(solver: Solver[T], watch: Callable[[Progress], object] | None = None) -> T:
+    """Run a solver to its end, showing each state to ``watch``."""
+    while isinstance(step := advance(solver), Progress):
+        if watch:
+            watch(step)
+    return step[0]
+
+
+def relay(solver: Solver[T], change: Callable[[Progress], Progress]) -> Solver[T]:
+    """Run a solver as one part of a larger one, restating its states."""
+    while True:
+        try:
+            state = next(solver)
+        except StopIteration as end:
+            return end.value
+        yield change(state)
+
+
+def subtask(solver: Solver[T], low: float, high: float) -> Solver[T]:
+    """Run a solver as the stretch from ``low`` to ``high`` of a larger one's progress."""
+    return relay(solver, lambda state: replace(state, fraction=low + (high - low) * state.fraction))
+
+
+def as_solver(stage: str, function: Callable[[], T]) -> Solver[T]:
+    """A plain function as a solver of one step."""
+    yield Progress(stage, 0)
+    return function()
+
+
+def shown_as(solver: Solver[T], stage: str, fraction: float) -> Solver[T]:
+    """Run a solver as one step of a larger one, which can still be cancelled within that step."""
+    return relay(solver, lambda _: Progress(stage, fraction))

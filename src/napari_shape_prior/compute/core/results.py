@@ -1,0 +1,196 @@
+"""What every method returns: objects, each with its box, whole mask and scores."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import ConvexHull
+
+from .grid import Box, bounds, box_between, intersecting_pairs, intersection
+from .runtime import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Object:
+    """One object. ``mask`` fills ``box``, and may overlap other objects' masks.
+
+    ``curve`` holds a snake's vertices and ``points`` an active shape's, in pixels. ``frame`` is
+    the index in a time-lapse.
+    """
+
+    label: int
+    box: Box
+    mask: Array
+    scores: Mapping[str, float] = field(default_factory=dict)
+    curve: Array | None = None
+    closed: bool = True
+    frame: int | None = None
+    points: Array | None = None
+
+    @classmethod
+    def of_points(cls, points: Array, shape: tuple[int, ...], label: int = 1) -> "Object":
+        """An object known by its landmarks, some of which may be NaN. Its mask is their hull."""
+        known = points[~np.isnan(points).any(1)]
+        if not len(known):
+            raise ValueError("A specimen has no landmarks. Place some, or leave it out.")
+        box = box_between(known.min(0), known.max(0) + 1, shape)
+        low, high = bounds(box)
+        mask = np.ones(high - low, bool)
+        if np.linalg.matrix_rank(known - known[0]) == len(shape):
+            cells: Any = np.indices(mask.shape, sparse=True)
+            for *normal, offset in ConvexHull(known - low).equations:
+                mask &= sum(n * c for n, c in zip(normal, cells)) + offset < 0.71
+        return cls(label, box, mask, points=points)
+
+    def is_truncated(self, shape: tuple[int, ...]) -> bool:
+        """Whether the border of an image takes off more than a sliver of the object."""
+        for axis, (span, size) in enumerate(zip(self.box, shape)):
+            for end, touches in ((0, span.start == 0), (-1, span.stop == size)):
+                if touches:
+                    sections = np.moveaxis(self.mask, axis, 0).reshape(span.stop - span.start, -1)
+                    if sections[end].sum() > 0.4 * sections.sum(1).max():
+                        return True
+        return False
+
+    def cropped(self) -> "Object":
+        """The same object in its tightest box. An empty one is left as it is."""
+        found = ndimage.find_objects(self.mask.view(np.uint8))
+        if not found:
+            return self
+        box = tuple(slice(s.start + t.start, s.start + t.stop) for s, t in zip(self.box, found[0]))
+        return replace(self, box=box, mask=self.mask[found[0]].copy())
+
+    def moved(self, by: Array) -> "Object":
+        """The same object, so many pixels further along each axis."""
+        box = tuple(slice(s.start + a, s.stop + a) for s, a in zip(self.box, by.tolist()))
+        curve, points = (p if p is None else p + by for p in (self.curve, self.points))
+        return replace(self, box=box, curve=curve, points=points)
+
+    def largest_part(self) -> "Object":
+        parts, count = ndimage.label(self.mask, np.ones((3,) * self.mask.ndim))
+        if count < 2:
+            return self
+        return replace(self, mask=parts == np.bincount(parts.ravel())[1:].argmax() + 1).cropped()
+
+    def within(self, box: Box) -> Array:
+        """The mask on another box."""
+        out = np.zeros([s.stop - s.start for s in box], bool)
+        there, here = intersection(box, self.box)
+        out[there] = self.mask[here]
+        return out
+
+
+def objects_in(labels: Array) -> list[Object]:
+    """One object for each value other than zero in an integer array, in the order of values."""
+    values, dense = None, labels
+    if labels.max(initial=0) > 100_000:
+        values = np.union1d(labels, np.zeros(1, labels.dtype))
+        dense = np.searchsorted(values, labels)
+    return [
+        Object(k if values is None else int(values[k]), box, dense[box] == k)
+        for k, box in enumerate(ndimage.find_objects(dense), 1)
+        if box is not None
+    ]
+
+
+def union(objects: Sequence[Object]) -> Object:
+    """The first object, with the pixels of all."""
+    spans = np.array([bounds(item.box) for item in objects])
+    box = tuple(map(slice, spans[:, 0].min(0).tolist(), spans[:, 1].max(0).tolist()))
+    mask = objects[0].within(box)
+    for item in objects[1:]:
+        mask[intersection(box, item.box)[0]] |= item.mask
+    return replace(objects[0], box=box, mask=mask)
+
+
+def overlapping(objects: Sequence[Object]) -> Iterator[tuple[int, int, Array]]:
+    """The pairs of objects that share pixels, and those pixels where their boxes intersect."""
+    spans = np.array([bounds(item.box) for item in objects])
+    for i, j in intersecting_pairs(spans[:, 0], spans[:, 1]).tolist() if len(objects) > 1 else []:
+        in_i, in_j = intersection(objects[i].box, objects[j].box)
+        if (both := objects[i].mask[in_i] & objects[j].mask[in_j]).any():
+            yield i, j, both
+
+
+def best_overlaps(before: Sequence[Object], after: Sequence[Object]) -> dict[int, int]:
+    """Match two lists one to one, most shared pixels first: each index of ``after`` to its own."""
+    pairs = [
+        (int(both.sum()), j - len(before), i)
+        for i, j, both in overlapping([*before, *after])
+        if i < len(before) <= j
+    ]
+    matches: dict[int, int] = {}
+    taken = set()
+    for _, later, earlier in sorted(pairs, reverse=True):
+        if later not in matches and earlier not in taken:
+            matches[later] = earlier
+            taken.add(earlier)
+    return matches
+
+
+def without_overlap(objects: list[Object]) -> list[Object]:
+    """Give each shared pixel to the object in which it lies deepest, or the first on a tie."""
+    depths: dict[int, Array] = {}
+    masks: dict[int, Array] = {}
+    for i, j, both in overlapping(objects):
+        in_i, in_j = intersection(objects[i].box, objects[j].box)
+        for k in {i, j} - depths.keys():
+            masks[k] = objects[k].mask.copy()
+            depth = ndimage.distance_transform_edt(np.pad(masks[k], 1))
+            depths[k] = depth[(slice(1, -1),) * depth.ndim]
+        first_wins = depths[i][in_i] >= depths[j][in_j]
+        masks[i][in_i] &= ~both | first_wins
+        masks[j][in_j] &= ~both | ~first_wins
+    return [replace(item, mask=masks[k]) if k in masks else item for k, item in enumerate(objects)]
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The objects found in an image of spatial ``shape``, or in each of its ``frames``.
+
+    ``problems`` names each start that gave no usable outline, with the likely cause.
+    ``maps`` are images that a method gives besides, such as an uncertainty. ``details`` is what
+    is particular to a method. ``source`` is the image as the interface opened it.
+    """
+
+    shape: tuple[int, ...]
+    objects: tuple[Object, ...]
+    problems: tuple[str, ...] = ()
+    frames: int | None = None
+    maps: Mapping[str, Array] = field(default_factory=dict)
+    details: Any = None
+    source: Any = field(default=None, repr=False)
+
+    @property
+    def placement(self) -> dict[str, Any]:
+        """Keyword arguments that put a napari layer with the axes of ``labels`` on its source."""
+        if self.source is None:
+            return {}
+        return dict(self.source.display.with_axes(self.source.raster.axes).attributes)
+
+    @cached_property
+    def labels(self) -> Array:
+        """A label image, with time first in a time-lapse. Overlaps go to the deeper object."""
+        top = max((item.label for item in self.objects), default=0)
+        kind = np.promote_types(np.min_scalar_type(top), np.uint16)
+        out = np.zeros((self.frames or 1, *self.shape), kind)
+        for frame, plane in enumerate(out):
+            present = [item for item in self.objects if (item.frame or 0) == frame]
+            for item in without_overlap(present):
+                plane[item.box][item.mask] = item.label
+        if self.source is not None:  # a single slice is segmented in 2D, but keeps its axis here
+            return out.reshape(self.source.shape)
+        return out if self.frames else out[0]
+
+    @property
+    def table(self) -> dict[str, list[Any]]:
+        """Columns with one row for each object: its label, frame and scores."""
+        columns: dict[str, list[Any]] = {"label": [item.label for item in self.objects]}
+        if self.frames:
+            columns["frame"] = [item.frame for item in self.objects]
+        for name in dict.fromkeys(name for item in self.objects for name in item.scores):
+            columns[name] = [item.scores.get(name, np.nan) for item in self.objects]
+        return columns

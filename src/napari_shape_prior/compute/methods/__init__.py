@@ -1,0 +1,1 @@
+"""The methods that learn from examples. None imports another."""

@@ -1,0 +1,1 @@
+"""Level sets and snakes with a learned appearance and a shape manifold."""

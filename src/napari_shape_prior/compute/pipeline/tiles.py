@@ -1,0 +1,102 @@
+"""Segment a large image tile by tile, so that an object on a seam appears once, whole."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ..core.grid import Box, bounds, pad_box
+from ..core.image import Image
+from ..core.progress import Solver, shown_as
+from ..core.results import Object, Result, overlapping, without_overlap
+from ..core.runtime import Array
+from ..shapes.starts import Start
+
+SIDE = {2: 1024, 3: 128}
+"""Of a tile, in the cells that appearance looks at."""
+
+
+class _Crop:
+    """A box of an array that is read only when it is sliced."""
+
+    def __init__(self, data: Any, box: Box) -> None:
+        self._data, self._low = data, bounds(box)[0].tolist()
+        self.shape = (*(s.stop - s.start for s in box), *data.shape[len(box) :])
+
+    def __getitem__(self, box: Box) -> Any:
+        return self._data[tuple(slice(s.start + a, s.stop + a) for s, a in zip(box, self._low))]
+
+
+def _tiles(shape: tuple[int, ...], side: Array) -> Iterator[Box]:
+    for low in product(*(range(0, n, s) for n, s in zip(shape, side))):
+        yield tuple(slice(a, min(a + s, n)) for a, s, n in zip(low, side.tolist(), shape))
+
+
+def _holds(box: Box, pixel: Array) -> bool:
+    return all(s.start <= p < s.stop for s, p in zip(box, pixel))
+
+
+def tiled(
+    image: Image,
+    starts: Sequence[Start] | None,
+    solve: Callable[[Image, list[Start] | None], Solver[Result]],
+    step: float,
+    margin: float,
+    exclusive: bool,
+) -> Solver[Result]:
+    """Each tile is solved with a ``margin``, and keeps the objects whose middle lies in it.
+
+    Near a seam both tiles keep an object, and the one that saw more around it prevails.
+    """
+    unit = 64 * image.stride(step)  # tiles then share the cells of every pyramid level
+    side = (
+        np.maximum(np.round(SIDE[image.ndim] * step / image.spacing / unit), 1).astype(int) * unit
+    )
+    halo, image = np.ceil(margin / image.spacing / unit).astype(int) * unit, image.surveyed()
+    places = np.array([np.round(start.position / image.spacing) for start in starts or []])
+    tiles = list(_tiles(image.shape, side))
+    found: list[tuple[float, int, Object]] = []
+    problems: list[str] = []
+    for number, tile in enumerate(tiles):
+        outer = pad_box(tile, halo, image.shape)
+        low, high = bounds(outer)
+        begun = own = None
+        if starts is not None:
+            near = np.flatnonzero(((places >= low) & (places < high)).all(1)).tolist()
+            own = {starts[k].label for k in near if _holds(tile, places[k])}
+            begun = [replace(starts[k], item=starts[k].item.moved(-low)) for k in near]
+            if not own:
+                continue
+        steps = solve(replace(image, data=_Crop(image.data, outer)), begun)
+        result = yield from shown_as(
+            steps, f"Tile {number + 1} of {len(tiles)}", number / len(tiles)
+        )
+        problems += result.problems
+        for item in (item.moved(low) for item in result.objects):
+            middle, (first, last) = np.mean(bounds(item.box), 0), bounds(tile)
+            inset = min((middle - first).min(), (last - middle).min())
+            if item.label in own if own else inset > -0.1 * halo.min():
+                found.append((-inset, len(found), item))
+    objects = [item for _, _, item in sorted(found)]
+    if starts is None:
+        objects = sorted(_once(objects), key=lambda item: tuple(np.mean(bounds(item.box), 0)))
+        objects = [replace(item, label=label) for label, item in enumerate(objects, 1)]
+    objects = (
+        [item for item in without_overlap(objects) if item.mask.any()] if exclusive else objects
+    )
+    return Result(
+        image.shape,
+        tuple(sorted(objects, key=lambda item: item.label)),
+        tuple(dict.fromkeys(problems)),
+    )
+
+
+def _once(objects: list[Object]) -> list[Object]:
+    """Drop each object that is mostly the same as an earlier one."""
+    again = set()
+    for i, j, both in overlapping(objects):
+        if i not in again and both.sum() > 0.6 * min(objects[i].mask.sum(), objects[j].mask.sum()):
+            again.add(j)
+    return [item for k, item in enumerate(objects) if k not in again]
