@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from .compute.core.options import Options, ProjectionOptions, numbers_in
+from .compute.core.options import AppearanceOptions, Options, ProjectionOptions, numbers_in
 from .compute.methods.registry import CONTOURS, METHODS, Method
 
 _INPUT = click.Path(exists=True, path_type=Path)
@@ -250,14 +250,24 @@ def segment(
     show_default=True,
     help="The folder for the table and pictures.",
 )
-@_flags([])
-def compare(images: Path, labels: Path, output: Path, **layout: Any) -> None:
+@_flags([AppearanceOptions])
+def compare(
+    images: Path,
+    labels: Path,
+    output: Path,
+    spacing: Any,
+    axes: Any,
+    channels: Any,
+    **settings: Any,
+) -> None:
     """Cross-validate the methods on your examples, and recommend one."""
     from .api.comparing import comparing
     from .api.images import Layout
     from .batch.reports import write_comparison
 
-    comparison = _with_bar(comparing(images, labels, Layout(**layout)))
+    comparison = _with_bar(
+        comparing(images, labels, Layout(spacing, axes, channels), _given(settings))
+    )
     click.echo(comparison)
     picture, notes = write_comparison(output, comparison)
     for note in notes:

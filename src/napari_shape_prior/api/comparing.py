@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..compute.core.examples import Example, as_instances, names_structures
+from ..compute.core.options import AppearanceOptions
 from ..compute.core.progress import Solver, finish, shown_as
 from ..compute.core.results import Object, Result, without_overlap
-from ..compute.methods.registry import CONTOURS, METHODS, segment_with
+from ..compute.methods.registry import CONTOURS, METHODS
+from ..compute.pipeline.frame import segment_frame
 from ..compute.shapes.distance import SignedDistance
 from ..compute.shapes.starts import Start, click
+from ..files.encoder import read_encoder
 from .images import Layout
 from .pairing import paired
 from .training import gather
@@ -88,28 +91,47 @@ class Comparison:
         ])  # fmt: skip
 
 
-def compare(images: Any, labels: Any, **layout: Any) -> Comparison:
-    """Try every method that applies, in three folds. The arguments are those of ``train``."""
-    return finish(comparing(images, labels, Layout(**layout)))
+def compare(
+    images: Any,
+    labels: Any,
+    *,
+    spacing: Sequence[float] | float | None = None,
+    axes: str | None = None,
+    channels: Sequence[int] | int | None = None,
+    **options: Any,
+) -> Comparison:
+    """Try every method that applies, in three folds.
+
+    The arguments are those of ``train``. The options are those of a manifold's appearance.
+    """
+    return finish(comparing(images, labels, Layout(spacing, axes, channels), options))
 
 
-def comparing(images: Any, labels: Any, layout: Layout) -> Solver[Comparison]:
+def comparing(
+    images: Any, labels: Any, layout: Layout, settings: dict[str, Any]
+) -> Solver[Comparison]:
+    appearance = AppearanceOptions.of(settings)
     pairs, skipped = paired(images, labels)
 
     def solver() -> Solver[Comparison]:
         examples = [e for e in (yield from gather(pairs, layout, skipped)).examples if e.objects]
         if len(examples) < 2 or not examples[0].has_image:
             raise ValueError("Comparing methods needs at least 2 outlined images. Outline another.")
-        return (yield from _compared(examples))
+        return (yield from _compared(examples, appearance))
 
     return solver()
 
 
-def _compared(examples: list[Example]) -> Solver[Comparison]:
+def _compared(examples: list[Example], appearance: AppearanceOptions) -> Solver[Comparison]:
     structures, landmarks = names_structures(examples), examples[0].objects[0].points is not None
     examples = examples if structures else as_instances(examples)
-    methods: list[str | None] = [m for m in METHODS if structures or m != "atlas"]
-    methods = ["asm"] if landmarks else methods + [None] * (not structures)
+    methods: list[str | None] = [
+        name
+        for name, method in METHODS.items()
+        if (method.learns_landmarks if landmarks else structures or method.learns_instances)
+    ]
+    if not (structures or landmarks):
+        methods.append(None)
     trials: list[Trial] = []
     folds = min(_FOLDS, len(examples))
     tried = folds if len(examples) < _MANY else 2
@@ -123,7 +145,9 @@ def _compared(examples: list[Example]) -> Solver[Comparison]:
         try:
             for fold in range(tried):
                 rest = [example for k, example in enumerate(examples) if k % folds != fold]
-                steps = _fold(own, rest, examples[fold::folds][:_MOST_JUDGED], structures)
+                steps = _fold(
+                    own, rest, examples[fold::folds][:_MOST_JUDGED], structures, appearance
+                )
                 yield from shown_as(
                     steps, f"Trying {method or 'no model'}", (number + fold / tried) / len(methods)
                 )
@@ -139,12 +163,18 @@ def _compared(examples: list[Example]) -> Solver[Comparison]:
 
 
 def _fold(
-    trials: list[Trial], rest: list[Example], unseen: list[Example], structures: bool
+    trials: list[Trial],
+    rest: list[Example],
+    unseen: list[Example],
+    structures: bool,
+    appearance: AppearanceOptions,
 ) -> Solver[None]:
     method, body = METHODS.get(trials[0].method or ""), None
     if method:
         began = time.perf_counter()
-        body = yield from method.code.train(rest, structures, method.training())
+        known = asdict(appearance) if issubclass(method.training, AppearanceOptions) else {}
+        options = method.training.of(known)
+        body = yield from method.estimator.train(rest, structures, options, read_encoder)
         for trial in trials:
             trial.training_seconds.append(time.perf_counter() - began)
     for example in unseen:
@@ -158,9 +188,12 @@ def _fold(
             np.empty((0, picture.ndim)),
         )
         for trial in trials:
-            began, options = time.perf_counter(), (method.ways if method else CONTOURS)[trial.way]()
+            began, settings = (
+                time.perf_counter(),
+                (method.ways if method else CONTOURS)[trial.way](),
+            )
             try:
-                result = yield from segment_with(method, body, picture, starts, options, pins)
+                result = yield from segment_frame(body, picture, starts, settings, pins)
             except ValueError:  # a method that gives up on an image has missed its objects
                 result = Result(picture.shape, ())
             trial.seconds.append(time.perf_counter() - began)

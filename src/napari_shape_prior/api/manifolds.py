@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from ..compute.core.options import ProjectionOptions
 from ..compute.core.progress import serial_blas
 from ..compute.core.results import Object, Result, objects_in
 from ..compute.core.runtime import Array
-from ..compute.detection.repair import project
+from ..compute.detection.model import ObjectClass
+from ..compute.detection.repair import repair
 from ..compute.manifold.manifold import Manifold
+from ..compute.methods.shape_contour.method import ShapeContourModel
 from ..compute.shapes.distance import SignedDistance
 from ..files.models import Model
 from ..files.raster import Raster
@@ -48,7 +50,7 @@ class ShapeManifold:
     family: int = 0
 
     def __post_init__(self) -> None:
-        if self.model.method != "manifold":
+        if not isinstance(self.model.body, ShapeContourModel):
             raise ValueError(
                 f"This is a {self.model.method} model. Train or load a manifold model."
             )
@@ -77,8 +79,17 @@ class ShapeManifold:
         )
 
     @property
+    def _classes(self) -> tuple[ObjectClass, ...]:
+        return cast(ShapeContourModel, self.model.body).detector.classes
+
+    @property
     def _manifold(self) -> Manifold:
-        return self.model.body.classes[self.family].manifold
+        return self._classes[self.family].prior.manifold
+
+    @property
+    def labels(self) -> list[int]:
+        """The label value of each of the model's families; 0 stands for instances."""
+        return [own.label for own in self._classes]
 
     @property
     def coordinates(self) -> Array:
@@ -88,7 +99,7 @@ class ShapeManifold:
     @property
     def examples(self) -> Array:
         """The masks of the examples, in the canonical pose."""
-        return self._manifold.templates.fields < 0
+        return self._manifold.fields < 0
 
     def shape_at(self, coordinates: Sequence[float] | Array) -> Array:
         """The weighted mean shape at a point of the embedding, as a mask in the canonical pose."""
@@ -117,11 +128,11 @@ class ShapeManifold:
             picture = replace(picture, spacing=np.array(self.model.spacing))
         shape = SignedDistance.of(objects_in(inside.view(np.uint8))[0], picture.spacing)
         with serial_blas():
-            placed, scores, coordinates = project(
-                self._manifold, shape, ProjectionOptions.of(options)
+            placed, scores, coordinates = repair(
+                self._classes[self.family].prior, shape, ProjectionOptions.of(options)
             )
         margin = 0.1 * shape.radius + 2 * picture.spacing.max()
-        box = picture.around(placed.rim.min(0) - margin, placed.rim.max(0) + margin)
+        box = picture.around(placed.boundary.min(0) - margin, placed.boundary.max(0) + margin)
         item = Object(1, box, placed.at(Grid.over(box, picture.spacing).positions()) < 0, scores)
         result = Result(picture.shape, (item,), source=source)
         return Projection(item.within(picture.box), coordinates, scores, result)

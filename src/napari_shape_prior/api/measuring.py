@@ -9,17 +9,17 @@ import numpy as np
 
 from ..compute.core.orientation import Reorientation
 from ..compute.core.progress import serial_blas
-from ..compute.core.results import Result
+from ..compute.core.results import Object, Result
 from ..compute.core.runtime import Array
-from ..compute.methods.registry import METHODS
 from ..compute.pipeline import measure as measures
 from ..files.folders import suffix_of
 from ..files.images import write_image
 from ..files.landmarks import Record, write_tps
+from ..files.models import Model
 from ..files.raster import Raster
 from ..files.tables import rows_of, write_table
 from .exporting import save_geojson, save_rois, save_surfaces
-from .images import Layout, fitted_to, source_of
+from .images import Layout, Source, fitted_to, source_of
 from .marks import marks_of, named_objects_on
 from .segmenting import as_model
 
@@ -36,28 +36,22 @@ def review(image: Any, labels: Any, model: Any = None, **layout: Any) -> Result:
     objects, names = named_objects_on(source, marks, model is not None and model.structures)
     if isinstance(marks, Result):
         objects = list(marks.objects)  # with their scores
-    judge = getattr(METHODS[model.method].code, "judge", None) if model and model.channels else None
-    if model and judge:
-        turn, unjudged, objects = (
-            Reorientation.facing(source.frames[0], model.direction),
-            objects,
-            [],
-        )
-        for frame, picture in enumerate(source.frames):
-            own = [turn.object(item) for item in unjudged if (item.frame or 0) == frame]
-            with serial_blas():
-                found = (
-                    judge(
-                        turn.image(fitted_to(picture, model, source.raster.name)), model.body, own
-                    )
-                    if own
-                    else []
-                )
-            objects += map(turn.back.object, found)
+    if model and model.channels:
+        objects = _scored(source, model, objects)
     frames = len(source.frames) if source.timed else None
     notes = source.raster.notes + (marks.notes if isinstance(marks, Raster) else ())
     source = source.with_names(dict(model.names) if model and model.names else names)
     return Result(source.frames[0].shape, tuple(objects), notes, frames, source=source)
+
+
+def _scored(source: Source, model: Model, objects: list[Object]) -> list[Object]:
+    reorientation, scored = Reorientation.facing(source.frames[0], model.direction), []
+    for frame, image in enumerate(source.frames):
+        if own := [reorientation.object(item) for item in objects if (item.frame or 0) == frame]:
+            seen = reorientation.image(fitted_to(image, model, source.raster.name))
+            with serial_blas():
+                scored += [reorientation.back.object(o) for o in model.body.score(seen, own)]
+    return scored
 
 
 def measure(result: Result) -> dict[str, list[Any]]:

@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..compute.core.runtime import Array
+from ..compute.methods.asm.method import AsmEstimator
+from ..compute.methods.asm.model import AsmModel
 from ..compute.methods.asm.morphometrics import quality
 from ..compute.methods.asm.pdm import aligned_to, centroid_size
 from ..files.landmarks import Record, write_tps
 from ..files.models import Model
 from ..files.tables import rows_of, write_table
-
-if TYPE_CHECKING:
-    from ..compute.methods.asm.model import AsmModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +25,17 @@ class Morphometrics:
     model: Model
 
     def __post_init__(self) -> None:
-        if self.model.method != "asm":
+        if not isinstance(self.model.body, AsmEstimator):
             raise ValueError(f"This is a {self.model.method} model. Train or load an asm model.")
 
     @property
-    def _body(self) -> "AsmModel":
-        return self.model.body
+    def _body(self) -> AsmModel:
+        return cast(AsmEstimator, self.model.body).model
+
+    @property
+    def faces(self) -> Array:
+        """The segments or triangles between the points, as indices. Landmarks have none."""
+        return self._body.faces
 
     @property
     def mean(self) -> Array:

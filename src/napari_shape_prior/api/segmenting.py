@@ -13,7 +13,8 @@ from ..compute.core.orientation import Reorientation
 from ..compute.core.progress import Progress, Solver, finish, relay
 from ..compute.core.results import Result
 from ..compute.core.runtime import Array
-from ..compute.methods.registry import CONTOURS, METHODS, segment_with
+from ..compute.methods.registry import CONTOURS, METHODS
+from ..compute.pipeline.frame import segment_frame
 from ..compute.pipeline.timelapse import follow
 from ..compute.shapes.starts import Start
 from ..files.models import Model, load
@@ -131,8 +132,7 @@ def segmenting(
     names = dict(model.names) if model else {}
 
     def one(picture: Image, begun: list[Start] | None) -> Solver[Result]:
-        method, body = (METHODS[model.method], model.body) if model else (None, None)
-        return segment_with(method, body, picture, begun, options, pinned)
+        return segment_frame(model.body if model else None, picture, begun, options, pinned)
 
     def placed(result: Result) -> Result:
         result = replace(

@@ -15,6 +15,7 @@ from ..compute.core.orientation import Reorientation
 from ..compute.core.progress import Progress, Solver, finish
 from ..compute.core.results import Object, Result
 from ..compute.methods.registry import method_named
+from ..files.encoder import read_encoder
 from ..files.landmarks import Record
 from ..files.models import Model
 from ..files.raster import Raster, Series
@@ -89,10 +90,12 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     examples = gathered.examples
     structures = options.label_values == "structures"
     if options.label_values == "auto":
-        structures = method == "atlas" or names_structures(examples)
+        structures = not method_named(method).learns_instances or names_structures(examples)
     if not structures:
         examples = as_instances(examples)
-    body = yield from method_named(method).code.train(examples, structures, options)
+    body = yield from method_named(method).estimator.train(
+        examples, structures, options, read_encoder
+    )
     first = examples[0].image
     values = sorted({item.label for example in examples for item in example.objects})
     meaning = (
@@ -229,7 +232,7 @@ def _alike(examples: list[Example]) -> list[Example]:
     for example in examples:
         if (example.image.ndim, example.image.channels) != (first.ndim, first.channels):
             raise ValueError(
-                f"{example.name} is {example.picture.ndim}D with {example.picture.channels} "
+                f"{example.name} is {example.image.ndim}D with {example.image.channels} "
                 "channel(s), but "
                 f"{examples[0].name} is {first.ndim}D with {first.channels}. "
                 "Train on images of one kind."

@@ -82,16 +82,12 @@ def with_model(record: Record, model: Model | None) -> Record:
     if model is None:
         return record
     names = _with_text_keys(model.names) or record.names
-    has_landmarks = record.has_landmarks or _is_of_landmarks(model)
+    has_landmarks = record.has_landmarks or model.body.gives_landmarks
     return replace(record, names=names, tps_scale=model.tps_scale, has_landmarks=has_landmarks)
 
 
 def _with_text_keys(names: Mapping[int, str]) -> dict[str, str]:
     return {str(label): name for label, name in names.items()}
-
-
-def _is_of_landmarks(model: Model) -> bool:
-    return model.method == "asm" and not model.body.has_outline
 
 
 def with_edits(folder: ResultsFolder, record: Record, raster: Raster) -> Record:
@@ -158,7 +154,7 @@ def _rows(record: Record, result: Result, model: Model | None) -> list[dict[str,
     rows = rows_of(measure(result))
     if not record.has_landmarks:
         return rows
-    if model is None or not _is_of_landmarks(model):
+    if model is None or not model.body.gives_landmarks:
         return _with_earlier_morphometrics(rows, record.rows)
     picture, morphometrics = result.source.frames[0], Morphometrics(model)
     for row, item in zip(rows, (item for item in result.objects if item.mask.any())):

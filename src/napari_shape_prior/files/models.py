@@ -1,25 +1,30 @@
-"""A trained model, and its file: a zip of ``model.json`` and plain ``.npy`` arrays."""
+"""A trained model, and its file: a zip of a flat ``model.json`` and named ``.npy`` arrays."""
 
 import json
-import types
 import zipfile
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
+from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.lib import format as npy
 
+from ..compute.core.archive import Archive, DamagedModel, Value
 from ..compute.core.runtime import Array
+from ..compute.methods.contract import Estimator
 from ..compute.methods.registry import METHODS
+from .migrations import from_format_1
 from .safety import check_size, reading, replacing
 
-FORMAT = 1
+FORMAT = 2
 SUFFIX = ".shapeprior"
 _SIGNATURE = "napari-shape-prior model"
-_MOST_JSON_BYTES = 64 << 20
-_MOST_ARRAY_BYTES = 8 << 30
+_HEADER = "model.json"
+_MAX_JSON_BYTES = 64 << 20
+_MAX_ARRAY_BYTES = 8 << 30
+_FOREIGN = "it is not a shape-prior model. Choose a file that training saved."
+_NEWER = "a newer version of napari-shape-prior saved it. Upgrade to open it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +39,7 @@ class Model:
     """
 
     method: str
-    body: Any
+    body: Estimator
     spacing: tuple[float, ...]
     pixel: float | None
     unit: str
@@ -55,17 +60,50 @@ class Model:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, by convention ``*.shapeprior``."""
         check_destination(Path(path))
-        arrays: list[Array] = []
-        document = {"kind": _SIGNATURE, "format": FORMAT, "model": _encoded(self, arrays)}
-        with replacing(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-            archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(document, indent=1))
-            for number, array in enumerate(arrays):
-                entry = zipfile.ZipInfo(f"{number}.npy")
-                entry.compress_type = (
-                    zipfile.ZIP_STORED if array.dtype.kind == "f" else zipfile.ZIP_DEFLATED
-                )
-                with archive.open(entry, "w", force_zip64=True) as file:
+        archive = Archive()
+        archive.put(kind=_SIGNATURE, format=FORMAT, version=version("napari-shape-prior"))
+        self._write(archive)
+        arrays = {k: v for k, v in archive.values.items() if isinstance(v, np.ndarray)}
+        header = {k: v for k, v in archive.values.items() if k not in arrays}
+        with replacing(Path(path)) as temporary, zipfile.ZipFile(temporary, "w") as zipped:
+            zipped.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1))
+            for name, array in arrays.items():
+                entry = zipfile.ZipInfo(f"{name}.npy")
+                if array.dtype.kind != "f":  # floats hardly compress
+                    entry.compress_type = zipfile.ZIP_DEFLATED
+                with zipped.open(entry, "w", force_zip64=True) as file:
                     npy.write_array(file, np.ascontiguousarray(array), allow_pickle=False)
+
+    def _write(self, archive: Archive) -> None:
+        archive.put(method=self.method, summary=self.summary, structures=self.structures)
+        archive.put(spacing=np.array(self.spacing, float), pixel=self.pixel, unit=self.unit)
+        archive.put(direction=self.direction, channels=self.channels, tps_scale=self.tps_scale)
+        (archive / "names").put(**{str(label): name for label, name in self.names.items()})
+        self.body.write(archive / "body")
+
+    @classmethod
+    def _read(cls, archive: Archive) -> "Model":
+        method, spacing, names = (
+            archive.text("method"),
+            archive.array("spacing", None),
+            archive / "names",
+        )
+        ndim = len(spacing)
+        if method not in METHODS:
+            raise ValueError(_NEWER)
+        return cls(
+            method=method,
+            body=METHODS[method].estimator.read(archive / "body", ndim),
+            spacing=tuple(spacing.tolist()),
+            pixel=archive.optional_number("pixel"),
+            unit=archive.text("unit"),
+            direction=archive.array("direction", ndim, ndim) if archive.has("direction") else None,
+            channels=archive.integer("channels"),
+            structures=archive.flag("structures"),
+            summary=archive.text("summary"),
+            names={int(label): names.text(label) for label in names.names()},
+            tps_scale=archive.optional_number("tps_scale"),
+        )
 
 
 def check_destination(path: Path) -> None:
@@ -89,65 +127,44 @@ def load(path: str | PathLike[str]) -> Model:
     path = Path(path)
     with reading(path):
         if not _begins_as_model(path):
-            raise ValueError("it is not a shape-prior model. Choose a file that training saved.")
+            raise ValueError(_FOREIGN)
         try:
-            with zipfile.ZipFile(path) as archive:
-                return _model_in(archive)
-        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, json.JSONDecodeError) as error:
+            with zipfile.ZipFile(path) as zipped:
+                return Model._read(Archive(_values_in(zipped)))
+        except (
+            zipfile.BadZipFile,
+            EOFError,
+            LookupError,
+            TypeError,
+            json.JSONDecodeError,
+            DamagedModel,
+        ) as error:
             raise ValueError(
                 "the model is truncated or damaged. Copy it again, or train anew."
             ) from error
 
 
-def _model_in(archive: zipfile.ZipFile) -> Model:
-    check_size((sum(entry.file_size for entry in archive.infolist()),), 1, _MOST_ARRAY_BYTES)
-    if archive.getinfo("model.json").file_size > _MOST_JSON_BYTES:
-        raise TypeError("description too large")
-    document = json.loads(archive.read("model.json"))
-    if not isinstance(document, dict) or document.get("kind") != _SIGNATURE:
-        raise ValueError("it is not a shape-prior model. Choose a file that training saved.")
-    if document["format"] > FORMAT or document["model"]["method"] not in METHODS:
-        raise ValueError("a newer version of napari-shape-prior saved it. Upgrade to open it.")
-    body = METHODS[document["model"]["method"]].code.Body
-    return _decoded(Model, document["model"], archive, {"body": body})
+def _values_in(zipped: zipfile.ZipFile) -> dict[str, Value]:
+    """All that a file holds, in the present format."""
+    check_size((sum(entry.file_size for entry in zipped.infolist()),), 1, _MAX_ARRAY_BYTES)
+    if zipped.getinfo(_HEADER).file_size > _MAX_JSON_BYTES:
+        raise DamagedModel("the header is too large")
+    header = json.loads(zipped.read(_HEADER))
+    if not isinstance(header, dict) or header.get("kind") != _SIGNATURE:
+        raise ValueError(_FOREIGN)
+    if header["format"] > FORMAT:
+        raise ValueError(_NEWER)
+    arrays = {name: _array_in(zipped, name) for name in zipped.namelist() if name.endswith(".npy")}
+    if header["format"] == 1:
+        return from_format_1(header["model"], arrays)
+    return header | {name.removesuffix(".npy"): array for name, array in arrays.items()}
 
 
-def _encoded(value: Any, arrays: list[Array]) -> Any:
-    if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return f"{len(arrays) - 1}.npy"
-    if is_dataclass(value):
-        return {f.name: _encoded(getattr(value, f.name), arrays) for f in fields(value)}
-    if isinstance(value, tuple):
-        return [_encoded(part, arrays) for part in value]
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _decoded(
-    kind: Any, value: Any, archive: zipfile.ZipFile, known: dict[str, Any] | None = None
-) -> Any:
-    """Rebuild a value of a declared type. The file never names a type."""
-    parts = get_args(kind)
-    if type(None) in parts:
-        return None if value is None else _decoded(parts[0], value, archive)
-    if isinstance(kind, type) and not isinstance(kind, types.GenericAlias) and is_dataclass(kind):
-        hints = get_type_hints(kind) | (known or {})
-        return kind(
-            **{f.name: _decoded(hints[f.name], value[f.name], archive) for f in fields(kind)}
-        )
-    if get_origin(kind) is tuple:
-        return tuple(_decoded(parts[0], part, archive) for part in value)
-    if get_origin(kind) is dict:
-        return {
-            parts[0](key): _decoded(parts[1], part, archive) for key, part in dict(value).items()
-        }
-    if kind in (int, float, bool, str):
-        if not isinstance(value, (int, float) if kind is float else kind):
-            raise TypeError(f"{kind.__name__} expected")
-        return kind(value)
-    with archive.open(value) as file:
+def _array_in(zipped: zipfile.ZipFile, name: str) -> Array:
+    """Unlike ``numpy.load``, this allocates no more than the entry holds, whatever it claims."""
+    with zipped.open(name) as file:
         npy.read_magic(file)
         shape, _, dtype = npy.read_array_header_1_0(file)
         if dtype.kind not in "biuf":
-            raise TypeError("numbers expected")
+            raise DamagedModel(f"{name} does not hold numbers")
         return np.frombuffer(bytearray(file.read()), dtype).reshape(shape)

@@ -161,6 +161,22 @@ def points_layer(result: Result, name: str) -> LayerData:
     return vertices, {**attributes, **display.attributes}, "points"
 
 
+def inferred_layer(result: Result, name: str) -> LayerData:
+    """Points along the parts of the outlines that were not seen."""
+    display = _display_for(result)
+    found = [(item, item.inferred) for item in result.objects if item.inferred is not None]
+    attributes = {
+        "name": name,
+        "features": {"label": [item.label for item, points in found for _ in points]},
+        "metadata": {DERIVED: True},
+        "face_color": "magenta",
+        "border_width": 0,
+        "size": max(1.5, max(result.shape) / 250),
+    }
+    vertices = np.concatenate([_points_along(result, *pair, display.axes) for pair in found])
+    return vertices, {**attributes, **display.attributes}, "points"
+
+
 def surface_layer(result: Result, name: str) -> LayerData:
     """One mesh of all objects in a volume, coloured by label."""
     display = _display_for(result)
@@ -178,7 +194,9 @@ def surface_layer(result: Result, name: str) -> LayerData:
     return mesh, {**attributes, **display.attributes}, "surface"
 
 
-def layers_of(result: Result, name: str, surface: bool = False) -> list[LayerData]:
+def layers_of(
+    result: Result, name: str, surface: bool = False, inferred: bool = False
+) -> list[LayerData]:
     """Labels, and whatever else a result has: maps, curves and landmarks."""
     layers: list[LayerData] = []
     for title, values in result.maps.items():
@@ -194,6 +212,10 @@ def layers_of(result: Result, name: str, surface: bool = False) -> list[LayerDat
         layers.append(curves_layer(result, f"{name} curves"))
     if any(item.points is not None for item in result.objects):
         layers.append(points_layer(result, f"{name} points"))
+    if inferred and any(
+        item.inferred is not None and len(item.inferred) for item in result.objects
+    ):
+        layers.append(inferred_layer(result, f"{name} inferred"))
     if surface:
         layers.append(surface_layer(result, f"{name} surface"))
     return layers
@@ -266,7 +288,16 @@ def add_layer(viewer: Any, layer: LayerData) -> Any:
 
 
 def add_result(
-    viewer: Any, result: Result, name: str = "objects", *, surface: bool = False
+    viewer: Any,
+    result: Result,
+    name: str = "objects",
+    *,
+    surface: bool = False,
+    inferred: bool = False,
 ) -> list[Any]:
-    """Add a result to a napari viewer, on top of its source, and return the new layers."""
-    return [add_layer(viewer, layer) for layer in layers_of(result, name, surface)]
+    """Add a result to a napari viewer, on top of its source, and return the new layers.
+
+    ``surface`` adds a volume's objects as a mesh. ``inferred`` marks the parts of the outlines that
+    a manifold model inferred.
+    """
+    return [add_layer(viewer, layer) for layer in layers_of(result, name, surface, inferred)]

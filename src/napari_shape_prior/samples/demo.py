@@ -25,8 +25,11 @@ class Demo:
 
 
 def prepare() -> Solver[Demo]:
+    """It learns with filters, which take seconds and need no download."""
     examples, sample = [scenes.cells(seed) for seed in range(2)], scenes.cells(100)
-    steps = training("manifold", [(e.image, e.labels) for e in examples], [], Layout(), {})
+    steps = training(
+        "manifold", [(e.image, e.labels) for e in examples], [], Layout(), {"appearance": "filters"}
+    )
     model = yield from subtask(steps, 0, 0.9)
     result = yield from subtask(
         segmenting(sample.image, model, sample.points, None, Layout(), None, {}), 0.9, 1

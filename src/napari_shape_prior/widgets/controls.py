@@ -189,7 +189,7 @@ def file_to_write(parent: QWidget, name: str, kinds: str) -> Path | None:
 def _control(declared: Field[Any]) -> Any:
     if choices := declared.metadata["choices"]:
         return create_widget(declared.default, options={"choices": choices})
-    if declared.type not in (int, float):  # a flag, or numbers that may vary along a curve
+    if declared.type not in (int, float):  # a flag, text, or numbers that may vary along a curve
         return create_widget(declared.default if declared.type is bool else str(declared.default))
     low, high = declared.metadata["within"]
     return create_widget(
@@ -203,6 +203,7 @@ class Settings:
 
     def __init__(self, form: Form, kind: type[Options], layout: bool = True) -> None:
         self.controls: dict[str, Any] = {}
+        self._lists = {own.name for own in fields(kind) if own.type not in (int, float, bool, str)}
         stacks = {
             "as its axes are named": None,
             "depth": "ZYX",
@@ -248,7 +249,7 @@ class Settings:
     @property
     def options(self) -> dict[str, Any]:
         return {
-            name: numbers_in(c.value) if isinstance(c.native, QLineEdit) else c.value
+            name: numbers_in(c.value) if name in self._lists else c.value
             for name, c in self.controls.items()
         }
 

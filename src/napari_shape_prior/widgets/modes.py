@@ -110,9 +110,7 @@ class Modes:
         if self.panel.model is not None:
             model = self._model
             self.points = model.shape([slider.value() / _TICKS for slider in self.sliders])
-            figures.draw_points(
-                self.view.cleared(), model.mean, self.points, model.model.body.faces
-            )
+            figures.draw_points(self.view.cleared(), model.mean, self.points, model.faces)
 
     def _plotted(self) -> Any:
         return np.array([self._columns[choice.value] for choice in (self.across, self.up)]).T

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QCheckBox
 from ..api.opening import opened
 from ..api.segmenting import segmenting
 from ..compute.core.results import Result
-from ..compute.methods.registry import METHODS
+from ..compute.methods.registry import CONTOURS, METHODS
 from ..layers.reading import placement_of
 from ..layers.writing import layers_of
 from .controls import Form, LayerChoice, Settings, of_kind, side_by_side
@@ -36,6 +36,7 @@ class SegmentingPanel(ModelPanel):
         self.starts: LayerChoice | None = None
         self.pins: LayerChoice | None = None
         self.surface: QCheckBox | None = None
+        self.inferred: QCheckBox | None = None
         self.job: dict[str, Any] = {}
         self._name = ""
 
@@ -79,6 +80,11 @@ class SegmentingPanel(ModelPanel):
         if surface:
             self.surface = self.settings.more.add(
                 QCheckBox(), "Add a surface", "For a volume, add a Surface layer too."
+            )
+        if self.way in CONTOURS:
+            self.inferred = page.add(
+                QCheckBox("Mark the inferred parts"),
+                tip="With a model, add points along the parts of the outlines that are hidden.",
             )
         page.add(self.button("Run", "Segment the image. The result comes as new layers.", self.run))
         return page
@@ -142,9 +148,12 @@ class SegmentingPanel(ModelPanel):
 
     def finished(self, result: Result) -> None:
         surface = self.surface is not None and self.surface.isChecked() and len(result.shape) == 3
+        inferred = self.inferred is not None and self.inferred.isChecked()
         self.result, self.shown = result, []
         if result.objects:
-            self.shown = list(map(self.show_layer, layers_of(result, self._name, surface)))
+            self.shown = list(
+                map(self.show_layer, layers_of(result, self._name, surface, inferred))
+            )
 
         count = len(np.unique([item.label for item in result.objects]))
         found = (

@@ -10,9 +10,9 @@ from ..batch.folder import ResultsFolder
 from ..batch.reports import worst_cases
 from ..batch.run import batching, messages, summary
 from ..batch.tables import MEASUREMENTS
-from ..compute.core.options import Options
+from ..compute.core.options import AppearanceOptions, Options
 from ..compute.core.progress import Progress, Solver
-from ..compute.methods.registry import CONTOURS
+from ..compute.methods.registry import CONTOURS, METHODS
 from ..files.figures import pixels_of
 from ..layers.reading import DERIVED
 from .controls import Choice, PathChoice, Settings, side_by_side
@@ -59,7 +59,7 @@ class StudyPanel(ModelPanel):
         )
         page = self.page("Compare methods")
         self.examples = page.add(Examples(self))
-        self.layout_of_examples = Settings(page, Options)
+        self.training = Settings(page, AppearanceOptions)
         page.add(
             self.button(
                 "Compare",
@@ -75,7 +75,9 @@ class StudyPanel(ModelPanel):
         settings = {
             name: value for name, value in asdict(self.settings.layout).items() if value is not None
         }
-        if self.way.currentIndex() and (model is None or model.method == "manifold"):
+        if self.way.currentIndex() and (
+            model is None or self.way.value in METHODS[model.method].ways
+        ):
             settings["method"] = self.way.value
 
         def done(outcomes: list[Any]) -> None:
@@ -102,7 +104,7 @@ class StudyPanel(ModelPanel):
 
     def _compare(self) -> None:
         images, labels = self.examples.value
-        steps = comparing(images, labels, self.layout_of_examples.layout)
+        steps = comparing(images, labels, self.training.layout, self.training.options)
 
         def solver() -> Solver[tuple[Comparison, Any]]:
             comparison = yield from steps

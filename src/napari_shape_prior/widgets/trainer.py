@@ -56,7 +56,7 @@ class TrainerPanel(ModelPanel):
 
     def _list_families(self) -> None:
         model = self.model
-        labels = [family.label for family in model.body.classes] if model else []
+        labels = ShapeManifold(model).labels if model else []
         names = [model.names.get(v, f"label {v}" if v else "all objects") for v in labels if model]
         self.family.offer(list(zip(names, range(len(names)))))
         self._draw()

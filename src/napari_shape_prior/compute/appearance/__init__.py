@@ -1,1 +1,1 @@
-"""What objects look like, learned from examples: a region part and a boundary part."""
+"""What objects look like: a network or a filter bank for regions, and a boundary classifier."""

@@ -1,7 +1,8 @@
-"""Boundary appearance: seen along a contour's normal, is a point inside that object?
+"""The boundary classifier: seen along a contour's normal, is a point inside that object?
 
-The region part cannot tell whose pixel it sees, nor find an edge between two like textures.
-This part knows which way is out, how large the object is, and which part of the shape is near.
+A classifier of regions cannot tell whose pixel it sees, and works at a reduced resolution. This
+one reads the image at full resolution, and knows which way is out, how large the object is, and
+which part of the shape is near.
 """
 
 from collections.abc import Sequence
@@ -9,41 +10,50 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.special import expit
 
 from ..core.interpolation import as_triples, interpolate_batch, split_positions, unit_vectors
 from ..core.runtime import Array, floats, in_threads, kernel
-from ..shapes.distance import SignedDistance
-from ..shapes.fitting import TICKS, peak
-from ..shapes.templates import Placements
-from .filter_bank import LIMIT
-from .mlp import CHUNK, MLP
+from .annotations import Annotation
+from .mlp import CHUNK, MLP, Samples
+from .prediction import MAX_LOGIT
 from .pyramid import DEPTH, Pyramid
 
+RECIPE = "boundary-profile-1"
+"""Names all that gives saved weights their meaning: the normalisation, stencil and step."""
+
 _LINES = {0: (0, 1, 2, 3, 5, 8, 12, 18, 27), 2: (0, 1.5, 3, 6), 5: (0, 2, 5, 9), 12: (0, 4, 10)}
-"""Where the image is read: for each distance to the side, the distances along the normal."""
+"""The stencil, in sampling steps: for each distance to the side, those along the normal."""
+_STEPS_PER_INRADIUS = 32
+"""The stencil of a large object then reaches nearly to its middle."""
+
+# How training disturbs a true outline, to look like a contour that is not yet right.
+_NORMAL_NOISE = 0.15
+_SIZE_NOISE = 0.14
+_PLACE_NOISE = 0.08
+_OFFSET_STEPS = 2
+_WIDE_SHARE, _WIDE_OFFSET = 0.4, 0.2
+"""This share of the samples lies further off, by this fraction of the inradius."""
 
 
-_GAP = 6
-"""Between the rim points that refinement asks, in grains."""
-
-
-def sampling_step(depth: Array) -> Array:
-    """The unit of length for the boundary of objects of given depths: a pixel, or more."""
-    return np.maximum(depth / 32, 1.0)
+def sampling_step(inradius: Array | float) -> Array:
+    """The unit of the stencil for objects of given inradii: one of the model's pixels, or more."""
+    return np.maximum(inradius / _STEPS_PER_INRADIUS, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Probes:
-    """Points near a boundary, each with its outward normal and the object's grain.
+    """Positions (n, ndim) near a boundary, with outward normals (n, ndim) and sampling steps (n,).
 
-    ``place`` is the nearest point of the shape and its normal, in the canonical frame.
+    ``place`` (n, 2 * ndim) is the nearest point of the shape and its normal, in the canonical frame.
     """
 
     positions: Array
     normals: Array
     sampling: Array
     place: Array
+
+    def __len__(self) -> int:
+        return len(self.positions)
 
     def __getitem__(self, rows: slice) -> "Probes":
         return Probes(
@@ -94,8 +104,8 @@ def patches(
 
     ``spare`` more columns are left for the caller to fill.
     """
-    channels, cells = len(pyramid.levels[0]), as_triples(pyramid.grid.indices(positions))
-    out = np.empty((len(cells), channels * (len(taps) + 2) + spare), np.float32)
+    channels, indices = len(pyramid.levels[0]), as_triples(pyramid.grid.indices(positions))
+    out = np.empty((len(indices), channels * (len(taps) + 2) + spare), np.float32)
     stack, layout = pyramid.packed
     sampling, columns = floats(sampling / pyramid.grid.step[0]), np.ascontiguousarray(taps.T)
     _patches(
@@ -103,7 +113,7 @@ def patches(
         np.array(stack.shape[1:]),
         layout,
         columns,
-        cells,
+        indices,
         frames,
         sampling,
         channels,
@@ -114,104 +124,50 @@ def patches(
 
 @dataclass(frozen=True, eq=False)
 class BoundaryClassifier:
-    """One family's boundary network, looking at one scene."""
+    """The perceptron of one class of objects, applied to one image."""
 
-    network: MLP
+    mlp: MLP
     pyramid: Pyramid
 
-    def log_odds(self, probes: Probes) -> Array:
-        """For each probe, the log odds that it lies inside the object."""
-        parts = [probes[k : k + CHUNK] for k in range(0, len(probes.sampling), CHUNK)]
-        found = in_threads(lambda part: self.network(describe(self.pyramid, part))[:, 0], parts)
-        return np.clip(np.concatenate([np.empty(0, np.float32), *found]), -LIMIT, LIMIT)
+    def logits(self, probes: Probes) -> Array:
+        """For each probe, the logit that it lies inside the object."""
+        parts = [probes[k : k + CHUNK] for k in range(0, len(probes), CHUNK)]
+        found = in_threads(lambda part: self.mlp(describe(self.pyramid, part))[:, 0], parts)
+        return np.clip(np.concatenate([np.empty(0, np.float32), *found]), -MAX_LOGIT, MAX_LOGIT)
 
-    def _profiles(self, placements: Placements, offsets: Array, points: int | None = None) -> Array:
-        """The probability of being inside, at ``offsets`` (fits, k) along the first rim normals."""
-        count, ndim = offsets.shape[1], placements.templates.ndim
-        boundary, normals = placements.boundary[:, :points], placements.normals[:, :points]
-        moves = offsets.astype(np.float32)[:, None, :, None] * normals[:, :, None]
-        place = np.concatenate([placements.canonical_boundary, placements.canonical_normals], 2)[
-            :, :points
-        ]
-        probes = Probes(
-            (boundary[:, :, None] + moves).reshape(-1, ndim),
-            normals.reshape(-1, ndim).repeat(count, 0),
-            sampling_step(placements.inradius).repeat(moves[0, ..., 0].size),
-            place.reshape(-1, 2 * ndim).repeat(count, 0),
+
+def boundary_samples(
+    pyramid: Pyramid, spacing: Array, annotations: Sequence[Annotation], each: int, seed: int
+) -> Samples:
+    """``each`` pixels across each object's boundary, seen as from an inexact contour."""
+    random = np.random.default_rng(seed)
+    parts, classes = [], []
+    for annotation in annotations:
+        shape, item = annotation.shape, annotation.item
+        grid, boundary = pyramid.grid, shape.boundary
+        seen = grid.contains(boundary - spacing) & grid.contains(boundary + spacing)
+        points = random.choice(boundary[seen] if seen.any() else boundary, each)
+        nearby = [shape.normals(points + random.normal(0, 1, points.shape)) for _ in range(3)]
+        smooth = unit_vectors(np.mean(nearby, 0))
+        normals = unit_vectors(smooth + random.normal(0, _NORMAL_NOISE, points.shape))
+        sampling = sampling_step(shape.inradius) * np.exp(random.normal(0, _SIZE_NOISE, each))
+        wide = random.random(each) < _WIDE_SHARE
+        offset = random.normal(0, _OFFSET_STEPS * sampling + wide * _WIDE_OFFSET * shape.inradius)
+        pixels = np.round(
+            (points + np.maximum(offset, -shape.inradius)[:, None] * normals) / spacing
         )
-        return expit(self.log_odds(probes)).reshape(moves.shape[:-1])
-
-    def _enough(self, placements: Placements) -> int:
-        """How many of the rim's points to ask. Those a few grains apart see much the same."""
-        count = placements.boundary.shape[1]
-        if placements.templates.ndim == 3:
-            return count
-        length = float(
-            np.mean(
-                2.5 * placements.volume / placements.inradius / sampling_step(placements.inradius)
-            )
-        )
-        return int(np.clip(length / _GAP, 16, count))
-
-    def observe(self, placements: Placements, reach: Array) -> tuple[Array, Array]:
-        """Look along each normal for the place where inside turns to outside."""
-        points = self._enough(placements)
-        inside = self._profiles(placements, TICKS * reach[:, None], points)
-        offset, weight = np.zeros((2, *placements.boundary.shape[:2]), np.float32)
-        offset[:, :points], weight[:, :points] = peak(inside.swapaxes(1, 2), reach)
-        weight *= weight.shape[1] / points
-        return offset, weight * self.pyramid.grid.contains(placements.boundary)
-
-    def promise(self, placements: Placements) -> Array:
-        """A quick, lenient ``sharpness``, for fits that have not been refined."""
-        inside = self._profiles(
-            placements, 0.2 * placements.inradius[:, None] * [-1, 1], 8 * placements.templates.ndim
-        )
-        return (inside[..., 0] - inside[..., 1]).mean(1)
-
-    def sharpness(self, placements: Placements) -> Array:
-        """Per fit, from 0 to 1, how surely its rim has inside on one side, outside on the other."""
-        inside = self._profiles(
-            placements, sampling_step(placements.inradius)[:, None] * [-1.5, 1.5]
-        )
-        seen = self.pyramid.grid.contains(placements.boundary)
-        return ((inside[..., 0] - inside[..., 1]) * seen).sum(1) / np.maximum(seen.sum(1), 1)
-
-    def sharpness_of(self, shapes: Sequence[SignedDistance], placements: Placements) -> Array:
-        """The same for the rims of any shapes, each of which stands for the object of a fit."""
-        parts = []
-        for row, (shape, sampling) in enumerate(zip(shapes, sampling_step(placements.inradius))):
-            boundary = shape.boundary[:: len(shape.boundary) // (40 * shape.phi.ndim) + 1]
-            seen = self.pyramid.grid.contains(boundary - 1.5) & self.pyramid.grid.contains(
-                boundary + 1.5
-            )
-            boundary = boundary[seen] if seen.any() else boundary
-            normals = shape.normals(boundary)
-            sides = boundary[:, None] + sampling * floats([[-1.5], [1.5]]) * normals[:, None]
-            parts.append(_across(placements, row, sides, normals))
-        inside = expit(self.log_odds(Probes.join(parts))).reshape(-1, 2)
-        sizes = np.array([len(part.sampling) // 2 for part in parts])
-        return np.add.reduceat(inside[:, 0] - inside[:, 1], sizes.cumsum() - sizes) / sizes
-
-    def across(self, fit: Placements, positions: Array, normals: Array) -> Array:
-        """The probability of being inside, at positions (points, k, ndim) along rim normals."""
-        return expit(self.log_odds(_across(fit, 0, positions, normals))).reshape(
-            positions.shape[:2]
-        )
-
-
-def _across(placements: Placements, row: int, positions: Array, normals: Array) -> Probes:
-    count, ndim = positions.shape[1:]
-    place = place_on(placements, row, positions.mean(1), normals).repeat(count, 0)
-    sampling = np.full(len(place), sampling_step(placements.inradius[row]))
-    return Probes(positions.reshape(-1, ndim), normals.repeat(count, 0), sampling, place)
-
-
-def place_on(placements: Placements, row: int, positions: Array, normals: Array) -> Array:
-    """Points of one fit's boundary, and their normals, in the canonical frame."""
-    turn = placements.linear[row] / placements.scale[row]
-    return np.concatenate(
-        [(positions - placements.shift[row]) @ turn / placements.scale[row], normals @ turn], 1
+        inverse = np.linalg.inv(annotation.linear)
+        place = np.c_[(points - shape.centre) @ inverse.T, unit_vectors(normals @ inverse.T)]
+        place += random.normal(0, _PLACE_NOISE, place.shape)
+        parts.append(Probes(pixels * spacing, normals, sampling, place))
+        index = pixels.astype(int) - [span.start for span in item.box]
+        within = ((index >= 0) & (index < item.mask.shape)).all(1)
+        classes.append(within & item.mask[tuple((index * within[:, None]).T)])
+    probes = Probes.join(parts)
+    return Samples(
+        describe(pyramid, probes, mirror=random.random(len(probes)) < 0.5),
+        np.concatenate(classes)[:, None],
+        np.repeat([annotation.held_out for annotation in annotations], each),
     )
 
 
@@ -221,7 +177,7 @@ def _patches(
     size: Array,
     layout: Array,
     taps: Array,
-    cells: Array,
+    indices: Array,
     frames: Array,
     sampling: Array,
     channels: int,
@@ -230,7 +186,7 @@ def _patches(
     count, seen = taps.shape[1], np.float32(-1)
     at, corner = np.empty((3, count), np.float32), np.empty(count, np.int64)
     level_of = np.empty((7, count), np.float32)  # for each tap: its level's start, extent and scale
-    for i in range(len(cells)):
+    for i in range(len(indices)):
         if sampling[i] != seen:
             seen, coarseness = sampling[i], np.log2(sampling[i]) + 0.5
             for k in range(count):
@@ -239,7 +195,7 @@ def _patches(
                 for j in range(6):
                     level_of[j, k] = layout[level, j // 3, j % 3]
         for axis in range(0 if size[0] > 1 else 1, 3):
-            middle = cells[i, axis]
+            middle = indices[i, axis]
             a, b, c = (
                 seen * frames[i, 0, axis],
                 seen * frames[i, 1, axis],

@@ -1,4 +1,8 @@
-"""Region appearance: from the look of a cell and its surroundings, is it in an object?"""
+"""Region appearance from a bank of Gaussian derivatives and a small perceptron.
+
+It needs no pretrained encoder and trains in seconds, but it sees less context than the network,
+and cannot tell a hidden pixel from background.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,17 +10,26 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from ..core.archive import Archive
 from ..core.filters import pyramid_step
-from ..core.grid import Grid
+from ..core.grid import Box
+from ..core.image import Image
 from ..core.interpolation import as_triples, as_volume, bracket, resample
+from ..core.progress import Progress, Solver
 from ..core.runtime import Array, in_threads, kernel
 from .mlp import CHUNK, MLP
+from .prediction import MAX_LOGIT, Prediction
 from .pyramid import Pyramid
 
+RECIPE = "filter-bank-1"
+"""Names all that gives saved weights their meaning: the normalisation, pyramid and features."""
+
 _SCALES = 5
-_GLANCE = 3
-LIMIT = 8.0
-"""No log odds count for more than this."""
+_CONTEXT = 40
+"""The reach of the widest filter, in pixels of the finest pyramid level that is used."""
+_COARSE_STRIDE = 3
+_SURE_BACKGROUND, _SURE_CORE = -4, 5
+"""Logits beyond which a pixel of the coarse pass is not looked at again."""
 
 
 class Features:
@@ -40,60 +53,80 @@ class Features:
                 self._maps.append((derived, 1 / step))
         self._width = width
 
-    def busyness(self) -> Array:
-        """How much structure each cell shows: the places where a classifier can go wrong."""
+    def hessian_magnitude(self) -> Array:
+        """How much structure each pixel shows: the places where a classifier can go wrong."""
         channels = len(self._levels[0])
         fine = sum(derived[..., 3] for derived, _ in self._maps[channels : 2 * channels])
         fine = np.reshape(fine, self._levels[1].shape[1:])
         origin = np.zeros(fine.ndim)
         return resample(fine, origin, origin + 1 / self._steps[1], self.grid.shape) ** 1.5
 
-    def at(self, cells: Array, gain: Array | None = None, lift: Array | None = None) -> Array:
-        """Features (n, f) at ``cells``, as if each row's brightness were ``gain * it + lift``."""
-        out = np.empty((len(cells), len(self._maps), self._width), np.float32)
-        triples = as_triples(cells)
+    def at(self, indices: Array, gain: Array | None = None, offset: Array | None = None) -> Array:
+        """Features (n, f) at ``indices``, as if each row's brightness were ``gain * it + offset``."""
+        out = np.empty((len(indices), len(self._maps), self._width), np.float32)
+        triples = as_triples(indices)
         for slot, (derived, factor) in enumerate(self._maps):
             _gather(derived, triples, factor, slot, out)
-        if gain is not None and lift is not None:
+        if gain is not None and offset is not None:
             out *= gain[:, None, None]
-            out[:, :, 0] += lift[:, None]
+            out[:, :, 0] += offset[:, None]
         _compress(out, len(self._levels[0]))
-        return out.reshape(len(cells), -1)
+        return out.reshape(len(indices), -1)
 
 
 @dataclass(frozen=True, eq=False)
-class RegionAppearance:
-    """Tells, for each family of objects, which cells are inside one and which in a core."""
+class FilterBank:
+    """The ``mlp`` gives two logits for each class: inside, then core.
 
-    network: MLP
+    ``step`` is the pyramid's finest, in the model's pixels. For the others see ``Features``.
+    """
+
+    mlp: MLP
+    step: float
     first: int
     oriented: bool
 
-    def log_odds(self, pyramid: Pyramid) -> tuple[Array, Grid]:
-        """Maps as (families, 2, *shape), and their grid.
+    @property
+    def context(self) -> float:
+        return _CONTEXT * self.step * pyramid_step(self.first)
 
-        A glance at every third cell settles the places that are clearly background or core.
-        """
+    def predict(self, image: Image, box: Box, pyramid: Pyramid, device: str) -> Solver[Prediction]:
+        """A coarse pass settles the places that are clearly background or core."""
+        yield Progress("Classifying the pixels", 0)
         features = Features(pyramid, self.first, self.oriented)
         shape, ndim = features.grid.shape, len(features.grid.shape)
-        few = tuple((n - 1) // _GLANCE + 2 for n in shape)
-        cells = np.indices(few, np.float32).reshape(ndim, -1).T * _GLANCE
-        glance = self._evaluate(features, cells).T.reshape(-1, *few)
-        unsure = ((glance[::2] > -4) & (glance[1::2] < 5)).any(0)
-        first, step = np.zeros(ndim), np.full(ndim, 1 / _GLANCE)
-        maps = np.array([resample(values, first, step, shape) for values in glance])
+        coarse_shape = tuple((n - 1) // _COARSE_STRIDE + 2 for n in shape)
+        indices = np.indices(coarse_shape, np.float32).reshape(ndim, -1).T * _COARSE_STRIDE
+        coarse = self._evaluate(features, indices).T.reshape(-1, *coarse_shape)
+        unsure = ((coarse[::2] > _SURE_BACKGROUND) & (coarse[1::2] < _SURE_CORE)).any(0)
+        first, step = np.zeros(ndim), np.full(ndim, 1 / _COARSE_STRIDE)
+        maps = np.array([resample(values, first, step, shape) for values in coarse])
         closer: Any = np.nonzero(
             resample(ndimage.binary_dilation(unsure), first, step, shape) > 0.4
         )
         maps[(slice(None), *closer)] = self._evaluate(features, np.transpose(closer)).T
-        return maps.reshape(-1, 2, *shape), features.grid
+        return Prediction(features.grid, maps[::2], maps[1::2])
 
-    def _evaluate(self, features: Features, cells: Array) -> Array:
-        parts = np.array_split(cells, len(cells) // CHUNK + 1)
-        if not len(cells):
-            return np.empty((0, len(self.network.biases[-1])), np.float32)
-        found = in_threads(lambda part: self.network(features.at(part)), parts)
-        return np.clip(np.concatenate(found), -LIMIT, LIMIT)
+    def write(self, archive: Archive) -> None:
+        archive.put(recipe=RECIPE, step=self.step, first=self.first, oriented=self.oriented)
+        self.mlp.write(archive)
+
+    @classmethod
+    def read(cls, archive: Archive, classes: int) -> "FilterBank":
+        archive.check_recipe(RECIPE)
+        return cls(
+            MLP.read(archive, 2 * classes),
+            archive.number("step"),
+            archive.integer("first"),
+            archive.flag("oriented"),
+        )
+
+    def _evaluate(self, features: Features, indices: Array) -> Array:
+        parts = np.array_split(indices, len(indices) // CHUNK + 1)
+        if not len(indices):
+            return np.empty((0, len(self.mlp.biases[-1])), np.float32)
+        found = in_threads(lambda part: self.mlp(features.at(part)), parts)
+        return np.clip(np.concatenate(found), -MAX_LOGIT, MAX_LOGIT)
 
 
 @kernel
@@ -136,12 +169,12 @@ def _describe(v: Array, ndim: int, out: Array) -> None:
 
 
 @kernel
-def _gather(maps: Array, cells: Array, factor: float, slot: int, out: Array) -> None:
+def _gather(maps: Array, indices: Array, factor: float, slot: int, out: Array) -> None:
     nz, ny, nx, width = maps.shape
-    for i in range(len(cells)):
-        z0, z1, fz = bracket(cells[i, 0] * factor, nz)
-        y0, y1, fy = bracket(cells[i, 1] * factor, ny)
-        x0, x1, fx = bracket(cells[i, 2] * factor, nx)
+    for i in range(len(indices)):
+        z0, z1, fz = bracket(indices[i, 0] * factor, nz)
+        y0, y1, fy = bracket(indices[i, 1] * factor, ny)
+        x0, x1, fx = bracket(indices[i, 2] * factor, nx)
         a, b, c, d = (1 - fy) * (1 - fx), (1 - fy) * fx, fy * (1 - fx), fy * fx
         for k in range(width):
             value = a * maps[z0, y0, x0, k] + b * maps[z0, y0, x1, k]

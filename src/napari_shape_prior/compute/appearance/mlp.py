@@ -1,80 +1,132 @@
-"""The one learner: a small neural network, trained by scikit-learn and kept as plain arrays."""
+"""A multilayer perceptron, trained by scikit-learn and kept as plain arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.runtime import Array, kernel
+from ..core.archive import Archive
+from ..core.progress import Progress, Solver
+from ..core.runtime import Array, in_threads
 
 CHUNK = 4096
 """Rows that are worth describing together, in one thread."""
-_CACHED = 1024
-"""Rows whose activations stay in the cache."""
+_CACHED_ROWS = 1024
+"""Rows whose activations stay in the processor's cache."""
+_WEIGHT_DECAY = 0.3
+_LEARNING_RATE = 3e-3
+_AVERAGING = 0.3
+"""The share of the newest weights in their running average, after each batch size."""
 
 
 @dataclass(frozen=True, eq=False)
 class MLP:
-    """Dense layers with rectifiers between them. Each output is the log odds of one class."""
+    """Dense layers with rectifiers between them. Each output is the logit of one class."""
 
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
 
     def __call__(self, features: Array) -> Array:
+        """Logits (n, classes) for features (n, f)."""
         out = np.empty((len(features), len(self.biases[-1])), np.float32)
-        for first in range(0, len(features), _CACHED):
-            active = features[first : first + _CACHED]
+        for first in range(0, len(features), _CACHED_ROWS):
+            active = features[first : first + _CACHED_ROWS]
             for weights, bias in zip(self.weights[:-1], self.biases):
-                _rectify(active := active @ weights, bias)
-            out[first : first + _CACHED] = active @ self.weights[-1]
+                active = active @ weights
+                active += bias
+                np.maximum(active, 0, out=active)
+            out[first : first + _CACHED_ROWS] = active @ self.weights[-1]
         return out + self.biases[-1]
 
+    def write(self, archive: Archive) -> None:
+        for number, (weights, bias) in enumerate(zip(self.weights, self.biases)):
+            (archive / "layers" / number).put(weights=weights, bias=bias)
 
-@kernel
-def _rectify(active: Array, bias: Array) -> None:
-    for i in range(len(active)):
-        for j in range(len(bias)):
-            active[i, j] = max(active[i, j] + bias[j], np.float32(0))
+    @classmethod
+    def read(cls, archive: Archive, outputs: int) -> "MLP":
+        weights, biases, width = [], [], None
+        for layer in archive.parts("layers"):
+            weights.append(layer.array("weights", width, None))
+            width = weights[-1].shape[1]
+            biases.append(layer.array("bias", width))
+        archive.require(width == outputs, "layers")
+        return cls(tuple(weights), tuple(biases))
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Features (n, f), boolean classes (n, c), and which rows (n,) are held out for validation."""
+
+    features: Array
+    classes: Array
+    held_out: Array
+
+    @staticmethod
+    def join(parts: Sequence["Samples"]) -> "Samples":
+        return Samples(
+            np.concatenate([part.features for part in parts]),
+            np.concatenate([part.classes for part in parts]),
+            np.concatenate([part.held_out for part in parts]),
+        )
 
 
 class MLPTrainer:
-    """Trains a ``MLP`` in lessons, so that training can be watched, tested and cancelled."""
+    """Trains an ``MLP`` a few steps at a time. It standardises the samples' features in place."""
 
-    def __init__(self, features: Array, classes: Array, hidden: tuple[int, ...]) -> None:
-        """Take over ``features`` (n, f), with ``classes`` (n, c) as booleans."""
+    def __init__(self, samples: Samples, hidden: tuple[int, ...]) -> None:
         from sklearn.neural_network import MLPClassifier  # slow to import, and only for training
 
+        features = samples.features
         self._mean = features.mean(0, dtype=np.float64).astype(np.float32)
         features -= self._mean
-        self._spread = features[:: len(features) // 20_000 + 1].std(0) + np.float32(1e-3)
-        features /= self._spread
-        self._features, self._classes = features, classes.astype(np.int8)
+        self._deviation = features[:: len(features) // 20_000 + 1].std(0) + np.float32(1e-3)
+        features /= self._deviation
+        self._features, self._classes = features, samples.classes.astype(np.int8)
+        self._held_out = samples.held_out
         self._random = np.random.default_rng(0)
         self._classifier = MLPClassifier(
             hidden,
-            alpha=0.3,
-            learning_rate_init=3e-3,
+            alpha=_WEIGHT_DECAY,
+            learning_rate_init=_LEARNING_RATE,
             shuffle=False,
             random_state=np.random.RandomState(0),
         )
         self._average: list[Array] = []
 
-    def study(self, rows: Array, steps: int, batch: int) -> None:
-        """Take gradient steps on batches drawn from ``rows``. Larger batches settle the weights."""
-        self._classifier.set_params(batch_size=batch)
+    def take_steps(self, steps: int, batch_size: int, use_held_out: bool) -> None:
+        rows = np.flatnonzero(~self._held_out | use_held_out | self._held_out.all())
+        self._classifier.set_params(batch_size=batch_size)
         outputs = self._classes.shape[1]
-        drawn = rows[self._random.integers(len(rows), size=steps * batch)]
+        drawn = rows[self._random.integers(len(rows), size=steps * batch_size)]
         classes = self._classes[drawn] if outputs > 1 else self._classes[drawn, 0]
-        x = self._features[drawn]
-        self._classifier.partial_fit(x, classes, classes=range(max(outputs, 2)))
+        self._classifier.partial_fit(self._features[drawn], classes, classes=range(max(outputs, 2)))
         now = [*self._classifier.coefs_, *self._classifier.intercepts_]
-        self._average = [0.7 * a + 0.3 * b for a, b in zip(self._average or now, now)]
+        self._average = [
+            (1 - _AVERAGING) * old + _AVERAGING * new for old, new in zip(self._average or now, now)
+        ]
 
-    def network(self) -> MLP:
+    def mlp(self) -> MLP:
         """The running average of the weights, made to take features as they were given."""
         layers = len(self._average) // 2
         weights, biases = self._average[:layers], self._average[layers:]
-        weights[0] = weights[0] / self._spread[:, None]
+        weights[0] = weights[0] / self._deviation[:, None]
         biases[0] = biases[0] - self._mean @ weights[0]
         # Weights that decayed to denormal numbers would slow every product down.
         weights = [np.where(np.abs(w) > 1e-8, w, 0).astype(np.float32) for w in weights]
         return MLP(tuple(weights), tuple(b.astype(np.float32) for b in biases))
+
+
+def train_mlps(
+    trainers: Sequence[MLPTrainer],
+    batch_sizes: Sequence[int],
+    steps: int,
+    stage: str,
+    use_held_out: bool,
+) -> Solver[None]:
+    """Take ``steps`` at each batch size, with each trainer in a thread of its own.
+
+    Growing batches settle the weights, as a falling learning rate would.
+    """
+    for done, size in enumerate(batch_sizes if trainers else ()):
+        yield Progress(stage, done / len(batch_sizes))
+        in_threads(lambda one, size=size: one.take_steps(steps, size, use_held_out), trainers)

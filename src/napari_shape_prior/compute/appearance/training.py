@@ -1,149 +1,222 @@
-"""Train the region part and each family's boundary part, first without the held-out objects."""
+"""Train the region appearance and each class's boundary classifier, in two stages.
 
-from collections.abc import Sequence
+The first stage leaves out the held-out objects, so that what it gives can be validated on them.
+The second goes on from there with all objects.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from ..core.examples import Example
 from ..core.filters import pyramid_step
-from ..core.grid import Box, bounds, pad_box
-from ..core.progress import Progress, Solver
-from ..core.runtime import in_threads
-from ..detection.search import Habits
-from .copy_paste import crowded
-from .filter_bank import Features, RegionAppearance
-from .mlp import MLP, MLPTrainer
+from ..core.image import Image
+from ..core.options import AppearanceOptions
+from ..core.progress import Progress, Solver, subtask
+from ..core.runtime import Array, in_threads
+from .annotations import AnnotatedImage, Annotation, core_margin
+from .augmentation import CropSampler
+from .boundary import boundary_samples, sampling_step
+from .copy_paste import paste_objects
+from .filter_bank import Features, FilterBank
+from .filter_samples import region_samples
+from .mlp import MLP, MLPTrainer, Samples, train_mlps
+from .network import NetworkGeometry
+from .prediction import Appearance
 from .pyramid import Pyramid
-from .samples import Lesson, Specimen, boundary_lesson, region_lesson
+from .targets import TrainingImage
 
-_REGION_ROWS = 400_000
-_BOUNDARY_ROWS = 500_000
-_MOST_IMAGES = 80
-_MOST_CROWDS = 8
-_MOST_CELLS = 40_000_000
-_THICKEST = {2: 20, 3: 8}
-_STEPS = (150, 250, 400)
-"""Of a lesson: for a few outlines, and for many, which repay longer study."""
+if TYPE_CHECKING:
+    from .network_training import NetworkTrainer
+
+EncoderSource: TypeAlias = Callable[[str], Mapping[str, Array]]
+"""Gives the pretrained encoder's weights, from a named folder or else by download."""
+
+_MAX_IMAGES, _MAX_PIXELS = 80, 40_000_000
+"""Appearance is learned from no more than this, which bounds the memory."""
+_BACKGROUND = {2: 400, 3: 24}
+"""How far from the outlines the filter bank reads a large image, in pixels of its finest level."""
+_NETWORK_BACKGROUND, _BOUNDARY_CONTEXT = 300, 32
+"""The same for the network, in its pixels, and for the boundary classifier, in sampling steps."""
+_MAX_INRADIUS = {2: 64, 3: 16}
+"""In pixels of the pyramid. Images of thicker objects are reduced."""
+_MAX_FILTER_INRADIUS = {2: 20, 3: 8}
+"""In pixels of the filter bank's finest level, whose widest filter must span the object."""
+_MAX_PASTED_IMAGES = 8
+_REGION_SAMPLES, _BOUNDARY_SAMPLES, _MAX_SAMPLES_PER_OBJECT = 400_000, 500_000, 20_000
+_BOUNDARY_POINTS, _MLP_STEPS = (3000, 10_000, 30_000), (150, 250, 400)
+"""The more boundary has been outlined, the more steps at each batch size repay their time."""
+_FIRST_BATCH_SIZES = (256,) * 4 + (512,) * 4 + (1024,) * 2
+_SECOND_BATCH_SIZES = (512,) * 4 + (1024,) * 3 + (2048,) * 3
+_FIRST_STAGE = 0.65
+"""The share of the network's steps that are taken without the held-out objects."""
+_NETWORK_TIME = 0.85
+"""The share of the progress bar that the network takes."""
 
 
-class Course:
-    """The scenes of some outlined images, and the networks that learn from them.
+@dataclass(frozen=True)
+class ClassTraits:
+    """What the outlines say of their classes, as far as appearance depends on it.
 
-    ``depths`` is each family's usual depth; it sets the scale at which appearance looks.
+    ``max_rotation`` is that of structures which face one way, and otherwise None.
+    """
+
+    inradii: Sequence[float]
+    instances: bool
+    overlapping: bool
+    max_rotation: float | None
+
+
+class AppearanceTrainer:
+    """``images`` are those that it learns from, and ``pyramids`` theirs, with pixels of ``step``.
+
+    ``indices`` says which of the given images they are.
     """
 
     def __init__(
         self,
-        examples: Sequence[Example],
-        specimens: Sequence[Sequence[Specimen]],
-        depths: Sequence[float],
-        oriented: bool,
-        habits: Habits,
+        images: Sequence[Image],
+        annotations: Sequence[Sequence[Annotation]],
+        traits: ClassTraits,
+        options: AppearanceOptions,
+        encoder: EncoderSource,
     ) -> None:
-        self.rims = [rim_of(depth) for depth in depths]
-        ndim = examples[0].image.ndim
-        self.step = max(1.0, min(depths) / (64 if ndim == 2 else 16))
-        excess = min(depths) / self.step / _THICKEST[ndim]
-        self._first = int(np.ceil(np.log2(excess))) + 1 if excess > 1 else 0
-        self._oriented = oriented
-        outlined = sum(len(s.shape.boundary) for row in specimens for s in row)
-        steps = float(np.interp(outlined, (3000, 10_000, 30_000), _STEPS))
-        self._steps = int(steps / examples[0].image.channels ** 0.4)  # each channel slows a step
-        shown = [k for k, row in enumerate(specimens) if row]
-        most = min(_MOST_IMAGES, len(examples))
-        order = np.random.default_rng(0).permutation(len(examples)).tolist()
-        order = sorted(order, key=lambda k: k not in shown)[:most]
-        boxes = [self._box(examples[k], specimens[k]) for k in order]
-        cells = np.cumsum([
-            (np.diff(bounds(box), axis=0) * examples[k].image.spacing / self.step).prod()
-            for k, box in zip(order, boxes)])  # fmt: skip
-        count = max(2, int((cells < _MOST_CELLS).sum()))
-        self.examples = [examples[k] for k in order[:count]]
-        self.specimens = [specimens[k] for k in order[:count]]
-        self.pyramids = in_threads(
-            lambda e, box: Pyramid.of(e.image, box, self.step), self.examples, boxes
-        )
-        self._taught = list(
-            zip(self.pyramids, self.specimens, (e.image.spacing for e in self.examples))
-        )
-        crowds = [k for k, row in enumerate(self.specimens) if row][:_MOST_CROWDS] * (
-            not habits.recurring and not habits.overlapping
-        )
-        for n, k in enumerate(crowds):
-            image, own = crowded(
-                self.examples[k].image, boxes[k], self.specimens[k], habits.overlapping, n
+        self._traits = traits
+        self._margins = [core_margin(inradius) for inradius in traits.inradii]
+        ndim, thinnest = images[0].ndim, min(traits.inradii)
+        self.step = max(1.0, thinnest / _MAX_INRADIUS[ndim])
+        excess = thinnest / self.step / _MAX_FILTER_INRADIUS[ndim]
+        self._first_level = int(np.ceil(np.log2(excess))) + 1 if excess > 1 else 0
+        outlined = sum(len(a.shape.boundary) for row in annotations for a in row)
+        steps = np.interp(outlined, _BOUNDARY_POINTS, _MLP_STEPS)
+        self._mlp_steps = int(steps / images[0].channels ** 0.4)  # each channel slows a step
+        self._sample_share = min(self._mlp_steps / _MLP_STEPS[1], 1) ** 2
+
+        self.indices, self.images = self._choose_images(images, annotations, options)
+        self.pyramids = in_threads(self._pyramid, self.images)
+        self._network: NetworkTrainer | None = None
+        self._filters: list[MLPTrainer] = []
+        taught = self.images + self._with_pasted_objects()
+        pyramids = self.pyramids + in_threads(self._pyramid, taught[len(self.images) :])
+        if options.appearance == "network":
+            self._network = self._network_trainer(options, encoder(options.encoder))
+        else:
+            self._filters.append(MLPTrainer(self._region_samples(taught, pyramids), (64, 32)))
+        self._boundaries = [
+            MLPTrainer(self._boundary_samples(taught, pyramids, index), (96, 48))
+            for index in range(len(traits.inradii))
+        ]
+
+    def _choose_images(
+        self,
+        images: Sequence[Image],
+        annotations: Sequence[Sequence[Annotation]],
+        options: AppearanceOptions,
+    ) -> tuple[list[int], list[AnnotatedImage]]:
+        """As many as the limits allow, at random, and those with outlines first."""
+        ndim = images[0].ndim
+        order = np.random.default_rng(0).permutation(len(images)).tolist()
+        order = sorted(order, key=lambda k: not annotations[k])[:_MAX_IMAGES]
+        margin = _BACKGROUND[ndim] * self.step * pyramid_step(self._first_level)
+        if options.appearance == "network":  # it reads the background itself
+            margin = _BOUNDARY_CONTEXT * float(sampling_step(max(self._traits.inradii)))
+        chosen = [AnnotatedImage.around(images[k], annotations[k], margin) for k in order]
+        pixels = np.cumsum([one.volume / self.step**ndim for one in chosen])
+        count = max(2, int((pixels < _MAX_PIXELS).sum()))
+        return order[:count], chosen[:count]
+
+    def _pyramid(self, annotated: AnnotatedImage) -> Pyramid:
+        return Pyramid.of(annotated.image, annotated.box, self.step)
+
+    def _with_pasted_objects(self) -> list[AnnotatedImage]:
+        """Copies with more contacts. Pasting cannot imitate how objects look where they cross."""
+        if not self._traits.instances or self._traits.overlapping:
+            return []
+        outlined = [one for one in self.images if one.annotations][:_MAX_PASTED_IMAGES]
+        copies = []
+        for seed, one in enumerate(outlined):
+            image, annotations = paste_objects(one.image, one.box, one.annotations, seed)
+            copies.append(AnnotatedImage(image, image.box, annotations))
+        return copies
+
+    def _network_trainer(
+        self, options: AppearanceOptions, encoder: Mapping[str, Array]
+    ) -> "NetworkTrainer":
+        from .network_training import NetworkTrainer  # imports PyTorch
+
+        geometry = NetworkGeometry.choose(self.images, len(self._margins), self._traits.instances)
+        margin = _NETWORK_BACKGROUND * geometry.step
+        while True:
+            wide = [AnnotatedImage.around(o.image, o.annotations, margin) for o in self.images]
+            pixels = sum(
+                o.volume / (o.image.stride(geometry.step) * o.image.spacing).prod() for o in wide
             )
-            self._taught.append((Pyramid.of(image, image.box, self.step), own, image.spacing))
+            if pixels < _MAX_PIXELS or margin < _BOUNDARY_CONTEXT:
+                break
+            margin /= 2
+        images = in_threads(lambda one: TrainingImage.of(one, geometry, self._margins), wide)
+        sampler = CropSampler(images, geometry, self._traits.max_rotation)
+        return NetworkTrainer(sampler, geometry, encoder, options.steps, options.device)
 
-    def _box(self, example: Example, specimens: Sequence[Specimen]) -> Box:
-        """The part of an image that is near its outlines; all of it, unless it is large."""
-        image = example.image
-        spans = np.array(
-            [bounds(s.item.box) for s in specimens] or [(np.array(image.shape) // 2,) * 2]
+    def _features(self, pyramid: Pyramid) -> Features:
+        return Features(pyramid, self._first_level, self._traits.max_rotation is not None)
+
+    def _region_samples(self, images: list[AnnotatedImage], pyramids: list[Pyramid]) -> Samples:
+        count = int(_REGION_SAMPLES * self._sample_share) // len(images)
+
+        def draw(k: int) -> Samples:
+            annotations = images[k].annotations
+            return region_samples(pyramids[k], self._features, annotations, self._margins, count, k)
+
+        return Samples.join(in_threads(draw, range(len(images))))
+
+    def _boundary_samples(
+        self, images: list[AnnotatedImage], pyramids: list[Pyramid], class_index: int
+    ) -> Samples:
+        own = [[a for a in one.annotations if a.class_index == class_index] for one in images]
+        total = int(_BOUNDARY_SAMPLES * self._sample_share) // len(self._margins)
+        each = min(total // max(sum(map(len, own)), 1) + 1, _MAX_SAMPLES_PER_OBJECT)
+
+        def draw(k: int) -> Samples:
+            return boundary_samples(pyramids[k], images[k].image.spacing, own[k], each, k)
+
+        return Samples.join(in_threads(draw, [k for k, row in enumerate(own) if row]))
+
+    def train_without_held_out(self) -> Solver[None]:
+        yield from self._train(_FIRST_BATCH_SIZES, self._mlp_steps, _FIRST_STAGE, False)
+
+    def train_with_held_out(self) -> Solver[None]:
+        yield from self._train(_SECOND_BATCH_SIZES, self._mlp_steps // 2, 1.0, True)
+
+    def _train(
+        self, batch_sizes: Sequence[int], steps: int, until: float, use_held_out: bool
+    ) -> Solver[None]:
+        yield Progress("Learning the appearance", 0)
+        network_time = 0.0
+        if self._network is not None:
+            network_time = _NETWORK_TIME
+            yield from subtask(self._network.train(until, use_held_out), 0, network_time)
+        # Several classes share the time, as each has fewer samples.
+        steps = int(steps / len(self._boundaries) ** 0.4)
+        mlps = train_mlps(
+            self._filters + self._boundaries,
+            batch_sizes,
+            steps,
+            "Learning boundaries",
+            use_held_out,
         )
-        box = tuple(map(slice, spans[:, 0].min(0), spans[:, 1].max(0)))
-        margin = (400 if image.ndim == 2 else 24) * self.step * pyramid_step(self._first)
-        return pad_box(box, margin / image.spacing, image.shape)
+        yield from subtask(mlps, network_time, 1)
 
-    def _look(self, pyramid: Pyramid) -> Features:
-        return Features(pyramid, self._first, self._oriented)
-
-    def _lesson(self, family: int | None) -> Lesson:
-        """The region lesson, or a family's boundary lesson."""
-        pyramids, specimens, spacings = zip(*self._taught)
-        rows, share = range(len(pyramids)), min(self._steps / _STEPS[1], 1) ** 2
-        if family is None:
-            count = int(_REGION_ROWS * share) // len(rows)
-            return Lesson.join(
-                in_threads(
-                    lambda k: region_lesson(
-                        pyramids[k], self._look, specimens[k], self.rims, count, k
-                    ),
-                    rows,
-                )
-            )
-        own = [[s for s in row if s.family == family] for row in specimens]
-        each = min(
-            int(_BOUNDARY_ROWS * share) // len(self.rims) // max(sum(map(len, own)), 1) + 1, 20_000
-        )
-        return Lesson.join(
-            in_threads(
-                lambda k: boundary_lesson(pyramids[k], spacings[k], own[k], each, k),
-                [k for k in rows if own[k]],
-            )
+    def appearance(self) -> Appearance:
+        if self._network is not None:
+            return self._network.appearance()
+        return FilterBank(
+            self._filters[0].mlp(),
+            self.step,
+            self._first_level,
+            self._traits.max_rotation is not None,
         )
 
-    def begin(self) -> Solver[None]:
-        """Learn from all but the held-out objects."""
-        self._learners, self._held_out = [], []
-        for family in (None, *range(len(self.rims))):
-            yield Progress("Sampling the images", 0)
-            lesson = self._lesson(family)
-            hidden = (64, 32) if family is None else (96, 48)
-            self._learners.append(MLPTrainer(lesson.features, lesson.classes, hidden))
-            self._held_out.append(lesson.held_out)
-        rows = [np.flatnonzero(~held | held.all()) for held in self._held_out]
-        yield from self._study(rows, [256] * 4 + [512] * 4 + [1024] * 2, self._steps)
-
-    def complete(self) -> Solver[None]:
-        """Go on learning, from every object."""
-        rows = [np.arange(len(held)) for held in self._held_out]
-        yield from self._study(rows, [512] * 4 + [1024] * 3 + [2048] * 3, self._steps // 2)
-
-    def _study(self, rows: list[np.ndarray], batches: list[int], steps: int) -> Solver[None]:
-        shares = [1.0] + [max(len(self.rims) ** -0.5, 0.3)] * len(self.rims)
-        for done, batch in enumerate(batches):
-            yield Progress("Learning appearance", done / len(batches))
-            counts = [int(steps * share) for share in shares]
-            in_threads(MLPTrainer.study, self._learners, rows, counts, [batch] * len(rows))
-
-    def regions(self) -> RegionAppearance:
-        return RegionAppearance(self._learners[0].network(), self._first, self._oriented)
-
-    def boundaries(self) -> list[MLP]:
-        return [learner.network() for learner in self._learners[1:]]
-
-
-def rim_of(depth: float) -> float:
-    """The depth at which the core of an object of a given depth begins."""
-    return max(1.0, 0.25 * depth)
+    def boundary_mlps(self) -> list[MLP]:
+        return [trainer.mlp() for trainer in self._boundaries]

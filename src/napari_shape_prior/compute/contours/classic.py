@@ -1,6 +1,6 @@
 """The textbook forces, for contours that have no model to guide them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,16 +31,12 @@ class Seedling:
     growth: Growth | None
 
 
-def sow(
-    image: Image, starts: Sequence[Start], force: str, compete: bool, only: Collection[int] = ()
-) -> Iterator[Seedling]:
-    """Grow every start, or ``only`` those of some labels, in the way that suits a force."""
+def sow(image: Image, starts: Sequence[Start], force: str, compete: bool) -> Iterator[Seedling]:
+    """Grow every start, in the way that suits a force."""
     positions = positions_of(starts)
     ways = ("region", "edges") if force in _BY_REGION else ("edges", "region")
 
     for k, start in enumerate(starts):
-        if only and start.label not in only:
-            continue
         rivals = np.delete(positions, k, 0) if compete else positions[:0]
         yield Seedling(start, grow(image, start, rivals, ways))
 
@@ -49,7 +45,6 @@ class ImageForces:
     """``as_drawn`` makes contours set out from the starts, not from what those grew into."""
 
     rounds = 60
-    least_rounds = 1
 
     def __init__(
         self, image: Image, seedlings: list[Seedling], options: ContourOptions, as_drawn: bool

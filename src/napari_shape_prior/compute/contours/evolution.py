@@ -16,7 +16,6 @@ class ForceField(Protocol):
     """What an image, and perhaps a model, say about some contours."""
 
     rounds: int
-    least_rounds: int
 
     def begin(self) -> list[Contour]:
         """The first contours."""
@@ -30,7 +29,7 @@ def evolve_contours(guide: ForceField, move: Mover) -> Generator[list[Contour], 
     contours = guide.begin()
     moving = list(range(len(contours)))
     yield contours
-    for done in range(1, guide.rounds + 1):
+    for _ in range(guide.rounds):
         moving = [k for k in moving if not contours[k].is_empty]
         if not moving:
             return
@@ -44,7 +43,7 @@ def evolve_contours(guide: ForceField, move: Mover) -> Generator[list[Contour], 
         travelled = [k for k, new in zip(moving, moved) if _has_travelled(before[k], new)]
         for k, new in zip(moving, moved):
             contours[k] = new.with_room()
-        moving = moving if done < guide.least_rounds else travelled
+        moving = travelled
         yield contours
 
 

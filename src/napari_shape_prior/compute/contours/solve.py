@@ -1,6 +1,6 @@
 """From starts to a result, by level sets or snakes: what is the same with and without a model."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -98,9 +98,8 @@ def segment(
     starts: Sequence[Start],
     options: ContourOptions,
     pins: Array,
-    only: Collection[int] = (),
 ) -> Solver[Result]:
-    """Move contours from their starts with no model. Labels not in ``only`` just compete."""
+    """Move contours from their starts with no model."""
     spacing = np.minimum(image.spacing, _MAX_SPACING_RATIO * image.spacing.min())
     pins = pins * (spacing / image.spacing)
     if not np.array_equal(spacing, image.spacing):
@@ -116,7 +115,7 @@ def segment(
         starts = [start for start in starts if not start.is_open]
 
     seedlings: list[Seedling] = []
-    for seedling in sow(image, starts, options.force, topology != "merge", only):
+    for seedling in sow(image, starts, options.force, topology != "merge"):
         yield Progress("Growing the starts", 0.5 * len(seedlings) / len(starts))
         if seedling.growth or not seedling.start.is_click or options.begin == "as-drawn":
             seedlings.append(seedling)

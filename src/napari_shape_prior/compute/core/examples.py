@@ -12,6 +12,8 @@ from .image import Image
 from .results import Object, objects_in, without_overlap
 from .runtime import Array
 
+_DISTINCT, _DIFFERENT, _SAME_PLACE = 0.3, 0.5, 0.2
+"""The shares of a descriptor's variance that may remain among the objects of one label value."""
 _STRAY_PIXELS = 20
 _STRAY_FRACTION = 0.02
 """A part of a mask is a slip of the brush, or noise, if it has both fewer pixels than the first
@@ -82,9 +84,9 @@ def objects_overlap(examples: Sequence[Example]) -> bool:
 def names_structures(examples: Sequence[Example]) -> bool:
     """Whether label values name recurring structures, rather than arbitrary instances.
 
-    They do when nearly every image has the same values, and each value keeps its place among
-    the others. Places alone do not settle it for three or more like objects, which labelling
-    tools number in reading order: these must also differ in size or in elongation.
+    They do when nearly every image has the same values, and each value has a size or form of its
+    own, or keeps its place among the others. Places alone do not settle it for three or more like
+    objects, which labelling tools number in reading order: these must also differ somewhat.
     """
     filled = [example for example in examples if example.objects]
     counts = Counter(item.label for example in filled for item in example.objects)
@@ -95,26 +97,36 @@ def names_structures(examples: Sequence[Example]) -> bool:
     if len(counts) == 1:  # one structure, unless the value marks a varying number of objects
         parts = [len(main_parts(item)) for example in filled for item in example.objects]
         return bool(np.median(parts) == 1 or (max(parts) == 2 and np.mean(parts) > 1.8))
-    traits = np.concatenate([_traits(example) for example in filled])
     values = np.array([item.label for example in filled for item in example.objects])
-    within = np.sum([traits[values == v].var(0) * n for v, n in counts.items()], 0)
-    within = within / (len(values) - len(counts)) + 1e-4
-    total = traits.var(0, ddof=1) + 1e-4
-    keeps_place = within[2:].sum() < 0.2 * total[2:].sum()
-    differs = (within[:2] < 0.5 * total[:2]).any()
-    return bool(
-        (within[:2] < 0.15 * total[:2]).any() or (keeps_place and (differs or len(counts) < 3))
-    )
+    traits, places = map(np.concatenate, zip(*map(_region_descriptors, filled)))
+    within, total = _variances(traits, values)
+    if (within < _DISTINCT * total).any():
+        return True
+    differs = (within < _DIFFERENT * total).any()
+    within, total = _variances(places, values)
+    return bool(within.sum() < _SAME_PLACE * total.sum() and (differs or len(counts) < 3))
 
 
-def _traits(example: Example) -> Array:
-    """Per object: log size, log elongation, and place relative to the other objects."""
-    rows = []
+def _variances(rows: Array, values: Array) -> tuple[Array, Array]:
+    """Of each column: among the rows that have the same value, and among all."""
+    groups = [rows[values == value] for value in np.unique(values)]
+    within = np.sum([own.var(0) * len(own) for own in groups], 0) / (len(rows) - len(groups))
+    return within + 1e-4, rows.var(0, ddof=1) + 1e-4
+
+
+def _region_descriptors(example: Example) -> tuple[Array, Array]:
+    """Per object: the logarithms of its relative size, elongation and filling; and its place.
+
+    The filling is the share of its moment ellipsoid that it fills, which is low for a ring.
+    Places are relative to the other objects.
+    """
+    traits, places = [], []
     for item in example.objects:
-        cells = (np.argwhere(item.mask) + bounds(item.box)[0]) * example.image.spacing
-        moments = np.linalg.eigvalsh(np.cov(cells.T, ddof=0)) + 0.1
-        rows.append([np.log(len(cells)), np.log(moments[-1] / moments[0]), *cells.mean(0)])
-    traits = np.array(rows)
-    traits[:, 0] -= traits[:, 0].mean()
-    traits[:, 2:] -= traits[:, 2:].mean(0)
-    return traits
+        positions = (np.argwhere(item.mask) + bounds(item.box)[0]) * example.image.spacing
+        moments = np.linalg.eigvalsh(np.cov(positions.T, ddof=0)) + 0.1
+        size = np.log(len(positions))
+        traits.append([size, np.log(moments[-1] / moments[0]), size - np.log(moments).sum() / 2])
+        places.append(positions.mean(0))
+    relative: Array = np.array(traits)
+    relative[:, [0, 2]] -= relative[:, [0, 2]].mean(0)
+    return relative, places - np.mean(places, 0)

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from .archive import Archive
 from .interpolation import resample
 from .runtime import Array
 
@@ -81,6 +82,14 @@ class Grid:
         shape = tuple((-((low - high) // stride)).tolist())
         return cls((low + (stride - 1) / 2) * spacing, stride * spacing, shape)
 
+    def write(self, archive: Archive) -> None:
+        """Store all but the shape, which is that of an array that lies on the grid."""
+        archive.put(origin=self.origin, step=self.step)
+
+    @classmethod
+    def read(cls, archive: Archive, shape: tuple[int, ...]) -> "Grid":
+        return cls(archive.array("origin", len(shape)), archive.array("step", len(shape)), shape)
+
     @property
     def end(self) -> Array:
         """The last position."""
@@ -106,10 +115,10 @@ class Grid:
         low, high = bounds(box)
         return Grid(self.positions(low), self.step, tuple((high - low).tolist()))
 
-    def contains(self, positions: Array) -> Array:
-        """Which positions lie within a cell of the grid."""
-        held = np.ones(positions.shape[:-1], bool)
-        for axis, (low, high) in enumerate(zip(self.origin - self.step, self.end + self.step)):
+    def contains(self, positions: Array, margin: float = 1.0) -> Array:
+        """Which positions lie within the grid, or less than ``margin`` steps beyond it."""
+        held, beyond = np.ones(positions.shape[:-1], bool), margin * self.step
+        for axis, (low, high) in enumerate(zip(self.origin - beyond, self.end + beyond)):
             held &= (positions[..., axis] > low) & (positions[..., axis] < high)
         return held
 

@@ -20,6 +20,8 @@ class Image:
     ``spacing`` is relative: one stands for ``pixel``, a length in ``unit``. Without a
     calibration ``pixel`` is None. So no computation depends on the unit of length.
     The columns of ``direction`` are where the axes point in the body, if that is known.
+    A part of a large image has the whole one's ``fixed_intensity_range``, and the patches of it,
+    each (channels, *shape), from which that was estimated, as its ``survey``.
     """
 
     data: Any
@@ -28,6 +30,7 @@ class Image:
     unit: str = ""
     direction: Array | None = None
     fixed_intensity_range: Array | None = None
+    survey: tuple[Array, ...] = ()
 
     @property
     def ndim(self) -> int:
@@ -110,10 +113,11 @@ class Image:
         boxes = (
             box_between(np.array(low), np.add(low, side), self.shape) for low in product(*firsts)
         )
-        levels = _levels([self.read(box)[0] for box in boxes])
+        patches = [self.read(box)[0] for box in boxes]
+        levels = _levels(patches)
         span = levels[:, 2] - levels[:, 1]  # the patches may have missed the extremes
         levels[:, 0], levels[:, 3] = levels[:, 0] - span, levels[:, 3] + span
-        return replace(self, fixed_intensity_range=levels)
+        return replace(self, fixed_intensity_range=levels, survey=tuple(patches))
 
 
 def _levels(patches: list[Array]) -> Array:

@@ -86,7 +86,39 @@ class TrainingOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ManifoldOptions(EmbeddingOptions, TrainingOptions):
+class DeviceOptions(Options):
+    device: str = option(
+        "cpu",
+        "Device",
+        "Where the network runs: on the processor, an NVIDIA GPU (cuda) or an Apple GPU (mps).",
+        choices=("cpu", "cuda", "mps"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppearanceOptions(DeviceOptions):
+    appearance: str = option(
+        "network",
+        "Appearance",
+        "A network with a pretrained encoder, which is downloaded once. Filters need no download "
+        "and train in seconds, but suit only objects that stand out well.",
+        choices=("network", "filters"),
+    )
+    steps: int = option(
+        1000,
+        "Training steps",
+        "How long the network trains. More steps take longer, and help with difficult images.",
+        within=(10, 100_000),
+    )
+    encoder: str = option(
+        "",
+        "Encoder folder",
+        "A folder with the encoder's model.safetensors, for a computer that cannot download it.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManifoldOptions(EmbeddingOptions, AppearanceOptions, TrainingOptions):
     pass
 
 
@@ -95,7 +127,7 @@ class ProjectionOptions(Options):
     projection: str = option(
         "local",
         "Projection",
-        "Local fits a blend of the nearest examples to the outline, unswayed by hidden parts. "
+        "Local blends and bends nearby examples of the manifold to fit what is visible. "
         "Paper takes the weighted mean of a Delaunay simplex in the embedding.",
         choices=("local", "paper"),
     )
@@ -116,7 +148,7 @@ def _force(*choices: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContourOptions(ProjectionOptions):
+class ContourOptions(DeviceOptions, ProjectionOptions):
     force: str = _force()
     smoothing: float = option(
         1.0, "Smoothing", "Higher values give rounder outlines.", within=(0, 20), basic=True

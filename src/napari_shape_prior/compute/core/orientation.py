@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .image import Image
+from ..core.image import Image
 from .results import Object, Result
 from .runtime import Array
 
@@ -69,8 +69,8 @@ class Reorientation:
             return item
         spans = [(item.box[k], self.shape[k], flip) for k, flip in zip(self.order, self.flips)]
         box = tuple(slice(n - s.stop, n - s.start) if flip else s for s, n, flip in spans)
-        curve, points = (p if p is None else self.points(p) for p in (item.curve, item.points))
-        return replace(item, box=box, mask=self.array(item.mask).copy(), curve=curve, points=points)
+        turned = replace(item, box=box, mask=self.array(item.mask).copy())
+        return turned.with_points_mapped(self.points)
 
     def result(self, result: Result) -> Result:
         if self.is_none:

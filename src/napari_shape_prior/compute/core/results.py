@@ -1,6 +1,6 @@
 """What every method returns: objects, each with its box, whole mask and scores."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,8 @@ class Object:
     """One object. ``mask`` fills ``box``, and may overlap other objects' masks.
 
     ``curve`` holds a snake's vertices and ``points`` an active shape's, in pixels. ``frame`` is
-    the index in a time-lapse.
+    the index in a time-lapse. ``inferred`` holds points (n, ndim) along the parts of the outline
+    that a model did not see, but inferred.
     """
 
     label: int
@@ -29,6 +30,7 @@ class Object:
     closed: bool = True
     frame: int | None = None
     points: Array | None = None
+    inferred: Array | None = None
 
     @classmethod
     def of_points(cls, points: Array, shape: tuple[int, ...], label: int = 1) -> "Object":
@@ -66,8 +68,14 @@ class Object:
     def moved(self, by: Array) -> "Object":
         """The same object, so many pixels further along each axis."""
         box = tuple(slice(s.start + a, s.stop + a) for s, a in zip(self.box, by.tolist()))
-        curve, points = (p if p is None else p + by for p in (self.curve, self.points))
-        return replace(self, box=box, curve=curve, points=points)
+        return replace(self, box=box).with_points_mapped(lambda points: points + by)
+
+    def with_points_mapped(self, function: Callable[[Array], Array]) -> "Object":
+        """The object with a function applied to each of its arrays of points."""
+        curve, points, inferred = (
+            None if p is None else function(p) for p in (self.curve, self.points, self.inferred)
+        )
+        return replace(self, curve=curve, points=points, inferred=inferred)
 
     def largest_part(self) -> "Object":
         parts, count = ndimage.label(self.mask, np.ones((3,) * self.mask.ndim))

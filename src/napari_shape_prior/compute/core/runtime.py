@@ -73,6 +73,11 @@ def cores() -> int:
     return int(loky.cpu_count())
 
 
+def thread_count() -> int:
+    """How many threads the calling code may use."""
+    return _threads.get() or cores()
+
+
 def in_threads(
     function: Callable[..., T], *columns: Iterable[Any], cells: float = np.inf
 ) -> list[T]:
@@ -81,7 +86,7 @@ def in_threads(
     Calls on few ``cells`` each are not shared out: they would only fight over the interpreter.
     """
     rows = list(zip(*columns))
-    count = min(len(rows), _threads.get() or cores())
+    count = min(len(rows), thread_count())
     if count < 2 or cells < 20_000:
         return [function(*row) for row in rows]
     with ThreadPoolExecutor(count, initializer=_threads.set, initargs=(1,)) as pool:

@@ -1,1 +1,1 @@
-"""Finding the shapes and poses that explain an image, before any contour moves."""
+"""Find the objects in an image: proposals from appearance, and a shape search where they fail."""

@@ -1,95 +1,118 @@
-"""What the evidence says by itself, with no shape in mind: cores, and the basins around them."""
-
-from dataclasses import dataclass
+"""Proposals: the objects that the predicted maps show by themselves, with no shape in mind."""
 
 import numpy as np
 from scipy import ndimage
 from skimage.segmentation import watershed
 
-from ..core.grid import Grid, box_between
+from ..appearance.prediction import Prediction
+from ..core.filters import blur
+from ..core.grid import Grid
+from ..core.interpolation import as_triples
 from ..core.results import Object, objects_in
-from ..core.runtime import Array
+from ..core.runtime import Array, kernel
 from ..shapes.distance import SignedDistance
-from ..shapes.templates import Placements
-from .evidence import Evidence
+from .model import ObjectClass
+
+_FLOW_STEPS = 60
+_FLOW_STEP = 1.0
+"""In core margins. In all its steps, a pixel can travel half the length of a very thin object."""
+_SINK_WIDTH = 0.8
+"""In core margins. Pixels that come to rest this close together belong to one object."""
+_MIN_CORE = 0.15
+"""Of the least volume of an object."""
+_COMPACTNESS = 0.1
 
 
-@dataclass(frozen=True, eq=False)
-class Basin:
-    """A region around a seed or a core. It is ``alone`` if no other seed shares its core."""
+def propose(
+    prediction: Prediction, index: int, object_class: ObjectClass, clicks: Array
+) -> list[Object]:
+    """Disjoint objects of the class with an ``index``, in pixels of the prediction's grid.
 
-    shape: SignedDistance
-    alone: bool
-
-
-def shape_on(grid: Grid, item: Object) -> SignedDistance:
-    """The shape of an object whose box is in the cells of a grid."""
-    shape = SignedDistance.of(item, grid.step)
-    return SignedDistance(
-        shape.phi, Grid(shape.grid.origin + grid.origin, shape.grid.step, shape.phi.shape)
-    )
-
-
-def parts_of(mask: Array, least: float) -> Array:
-    """Labels for the connected parts that have at least ``least`` cells."""
-    parts = ndimage.label(mask)[0]
-    large = np.bincount(parts.ravel()) >= least
-    large[0] = False
-    return (np.cumsum(large, dtype=np.int32) * large).take(parts)
+    Very small ones are debris, unless they hold one of the pixels ``clicks`` (n, ndim).
+    """
+    grid, margin = prediction.grid, object_class.core_margin
+    inside, pixel = prediction.inside[index] > 0, grid.step.prod()
+    if object_class.is_structure:
+        labels = ndimage.label(inside, np.ones((3,) * inside.ndim))[0]
+    elif prediction.flows is not None:
+        labels = follow_flows(prediction.flows, inside, grid.step, margin)
+    else:
+        cores = ndimage.label(prediction.core[index] > 0)[0]
+        cores = without_small(cores, _MIN_CORE * object_class.min_volume / pixel, clicks)
+        labels = flood(prediction.inside[index], prediction.core[index], cores, margin / grid.step)
+    return objects_in(without_small(labels, object_class.min_volume / pixel, clicks))
 
 
-def flood(evidence: Evidence, markers: Array) -> Array:
-    """Spread markers over everything that is inside, meeting where the cores are weakest."""
-    region = (evidence.inside > 0.5) | (markers > 0)
+def follow_flows(flows: Array, inside: Array, step: Array, core_margin: float) -> Array:
+    """Labels for the pixels of a mask, by where the flows (ndim, *shape) carry them."""
+    ndim = inside.ndim
+    ends = as_triples(np.argwhere(inside))
+    volume = np.zeros((*(1,) * (3 - ndim), *inside.shape, 3), np.float32)
+    volume[..., 3 - ndim :] = np.moveaxis(flows, 0, -1)
+    length = max(core_margin * _FLOW_STEP, step.min())
+    _advect(volume, ends, as_triples(length / step))
+    pixels = tuple((ends[:, 3 - ndim :] + 0.5).astype(int).T)
+    sinks = np.zeros(inside.shape, bool)
+    sinks[pixels] = True
+    width = np.maximum(np.round(_SINK_WIDTH * core_margin / step), 1).astype(int)
+    joined = ndimage.label(ndimage.maximum_filter(sinks, width), np.ones((3,) * ndim))[0]
+    labels = np.zeros(inside.shape, np.int32)
+    labels[inside] = joined[pixels]
+    return labels
+
+
+@kernel
+def _advect(flows: Array, points: Array, pixels_per_step: Array) -> None:
+    """Move ``points`` (n, 3) in place, by Euler steps along the nearest pixel's flow."""
+    for _ in range(_FLOW_STEPS):
+        for i in range(len(points)):
+            z, y, x = int(points[i, 0] + 0.5), int(points[i, 1] + 0.5), int(points[i, 2] + 0.5)
+            for axis in range(3):
+                moved = points[i, axis] + flows[z, y, x, axis] * pixels_per_step[axis]
+                points[i, axis] = min(max(moved, 0), flows.shape[axis] - 1)
+
+
+def flood(inside: Array, core: Array, markers: Array, margin: Array) -> Array:
+    """A watershed from markers over positive ``inside`` logits, meeting where cores are weakest.
+
+    ``margin`` is the core margin in pixels along each axis.
+    """
+    region = (inside > 0) | (markers > 0)
     rest = region & (markers == 0)
     # Only the markers' own borders take part, which spares the watershed most of its work.
     active = rest | (region & ndimage.binary_dilation(rest))
-    spread = watershed(-evidence.height, markers * active, mask=active, compactness=0.1)
+    height = (np.tanh(inside / 2) + np.tanh(core / 2)) / 2
+    height += 2 * blur(height, margin)  # necks between cores become valleys too
+    spread = watershed(-height, markers * active, mask=active, compactness=_COMPACTNESS)
     return np.where(active, spread, markers)
 
 
-def basins(
-    evidence: Evidence, seeds: Array, speck: float
-) -> tuple[list[Basin | None], list[Object]]:
-    """The basin of each seed, and those of the cores that hold no seed.
-
-    Cores of less than the volume ``speck`` are passed over.
-    """
-    grid, count = evidence.grid, len(seeds)
-    cores = parts_of(evidence.core > 0.5, speck / grid.step.prod())
-    cells = tuple(np.clip(np.round(grid.indices(seeds)).astype(int), 0, np.array(grid.shape) - 1).T)
-    held = cores[cells]
-    for k in np.flatnonzero(held == 0):  # a seed on a rim belongs to the free core beside it
-        reach = evidence.boundary + grid.step
-        near = cores[grid.around(seeds[k] - reach, seeds[k] + reach)]
-        free = np.setdiff1d(near, np.append(held, 0))
-        held[k] = free[0] if len(free) else 0
-    sharers = np.bincount(held, minlength=cores.max() + 1)
-    alone = (held > 0) & (sharers[held] == 1)
-    marker_of = np.where(sharers == 0, count + np.arange(len(sharers)), 0).astype(np.int32)
-    marker_of[0] = 0
-    marker_of[held[alone]] = np.flatnonzero(alone) + 1
-    markers = marker_of.take(cores)
-    for k in np.flatnonzero(~alone):  # wide enough not to drown in a dip of the relief
-        box = grid.around(seeds[k] - evidence.boundary / 2, seeds[k] + evidence.boundary / 2)
-        markers[box][(markers[box] == 0) & (evidence.inside[box] > 0.5)] = k + 1
-    markers[cells] = np.arange(1, count + 1)
-    found = {item.label: item for item in objects_in(flood(evidence, markers))}
-    seeded = [found.pop(k + 1, None) for k in range(count)]
-    own = [
-        Basin(shape_on(grid, item), bool(one)) if item else None for item, one in zip(seeded, alone)
-    ]
-    return own, list(found.values())
+def split_at(
+    item: Object, pixels: Array, prediction: Prediction, index: int, core_margin: float
+) -> list[Object]:
+    """Divide a proposal among some pixels (n, ndim) in it. Part k has the label k + 1."""
+    low, margin = [span.start for span in item.box], core_margin / prediction.grid.step
+    markers = np.zeros(item.mask.shape, np.int32)
+    markers[tuple(np.clip(pixels - low, 0, np.array(markers.shape) - 1).T)] = (
+        np.arange(len(pixels)) + 1
+    )
+    wide = ndimage.maximum_filter(markers, 2 * np.round(margin / 2).astype(int) + 1) * item.mask
+    inside = np.where(item.mask, np.maximum(prediction.inside[index][item.box], 1e-3), -1)
+    core = prediction.core[index][item.box]
+    labels = flood(inside, core, np.where(markers > 0, markers, wide), margin)
+    return [part.moved(np.array(low)) for part in objects_in(labels)]
 
 
-def painted(placements: Placements, grid: Grid) -> tuple[Array, Array]:
-    """For each cell, the distance to the nearest fit, and its number counting from 1, or 0."""
-    nearest, number = np.full(grid.shape, np.inf, np.float32), np.zeros(grid.shape, np.int32)
-    for row, (low, high) in enumerate(
-        zip(grid.indices(placements.boundary.min(1)), grid.indices(placements.boundary.max(1)))
-    ):
-        box = box_between(low - 3, high + 4, grid.shape)
-        phi = placements.render(row, grid.part(box))
-        number[box][phi < nearest[box]] = row + 1
-        np.minimum(nearest[box], phi, out=nearest[box])
-    return nearest, number
+def without_small(labels: Array, min_pixels: float, clicks: Array) -> Array:
+    """The labels that have at least so many pixels or hold a click, numbered from 1."""
+    large = np.bincount(labels.ravel()) >= min_pixels
+    large[labels[tuple(clicks.T)]] = True
+    large[0] = False
+    return (np.cumsum(large, dtype=np.int32) * large).take(labels)
+
+
+def shape_on(grid: Grid, item: Object) -> SignedDistance:
+    """The shape of an object whose box is in the pixels of a grid."""
+    shape = SignedDistance.of(item, grid.step)
+    moved = Grid(shape.grid.origin + grid.origin, shape.grid.step, shape.phi.shape)
+    return SignedDistance(shape.phi, moved)

@@ -1,59 +1,66 @@
-"""Project a shape of unknown pose, which may be damaged, onto a manifold."""
+"""Project a mask of unknown pose, which may be damaged, onto a manifold."""
 
 import numpy as np
 
 from ..core.interpolation import sample
 from ..core.options import ProjectionOptions
 from ..core.runtime import Array
-from ..manifold.manifold import Manifold
 from ..shapes.distance import SignedDistance
 from ..shapes.templates import Placements
 from .evidence import Evidence
+from .prior import ShapePrior
 from .search import Search
 
+_POSES, _FIRST_KEPT, _LATER_KEPT, _NEAR_EXEMPLARS = 64, 6, 4, 5
+_FIRST_REACHES, _LATER_REACHES = (1.0, 0.8, 0.6, 0.4, 0.3), (0.6, 0.4, 0.3, 0.2)
+_GIVE = 0.3
+"""Templates bend less than they do on images, or they would take the damage for shape."""
+_TOLERANCE = 0.2
+"""In inradii: a template's boundary this near the mask's lies on it."""
+_FILLED_WEIGHT = 0.3
+_COVERAGE_POINTS = 300
 
-def project(
-    manifold: Manifold, shape: SignedDistance, options: ProjectionOptions
+
+def repair(
+    prior: ShapePrior, shape: SignedDistance, options: ProjectionOptions
 ) -> tuple[SignedDistance, dict[str, float], Array]:
     """The projection in the shape's pose, the shape's scores, and the projection's coordinates."""
-    fit = match(manifold.search_anywhere, shape)
-    placed = (
-        manifold.paper_projection(shape, fit) if options.projection == "paper" else fit.shape(0)
-    )
-    shared = (placed.at(shape.interior) < 0).mean() * shape.volume
-    scores = {"fit": float(2 * shared / (shape.volume + placed.volume))}
-    scores["atypicality"] = float(manifold.oddness(manifold.distances([shape], fit))[0])
-    return placed, scores, manifold.embedding.extend(manifold.distances([placed], fit))[0]
+    pose = _best_template(Search(prior.templates, prior.radii, None), shape)
+    projection = prior.project_as_paper([shape], pose)[0] if options.projection == "paper" else pose
+    repaired = projection.shape(0)
+    shared = (repaired.at(shape.interior) < 0).mean() * shape.volume
+    distances = prior.distances([shape, repaired], Placements.join([pose, pose]))
+    scores = {
+        "fit": float(2 * shared / (shape.volume + repaired.volume)),
+        "atypicality": float(prior.manifold.novelty(distances)[0]),
+    }
+    return repaired, scores, prior.manifold.embedding.extend(distances)[1]
 
 
-def match(search: Search, shape: SignedDistance) -> Placements:
-    """The template that best explains a shape: most of its rim on the shape's, little left over.
+def _best_template(search: Search, shape: SignedDistance) -> Placements:
+    """The template with most of its boundary on the shape's, and little of the shape left over.
 
-    A rim that leaves the shape counts the same however far it goes, so hidden parts cost little.
+    A boundary that leaves the shape counts the same however far it goes, so damage costs little.
     """
     evidence, templates = Evidence.of(shape), search.templates
-    few = shape.interior[:: len(shape.interior) // 300 + 1]
+    some = shape.interior[:: len(shape.interior) // _COVERAGE_POINTS + 1]
 
-    def best(placements: Placements, count: int, fractions: tuple[float, ...]) -> Placements:
-        placements = evidence.attract(placements, fractions, 0.3, 0.0)
-        tolerance = np.maximum(0.2 * placements.inradius, shape.grid.step.min())[:, None]
+    def best(placements: Placements, count: int, reaches: tuple[float, ...]) -> Placements:
+        placements = evidence.refine_on_regions(placements, reaches, _GIVE, balloon=0.0)
+        tolerance = np.maximum(_TOLERANCE * placements.inradius, shape.grid.step.min())[:, None]
         close = np.exp(-((shape.at(placements.boundary) / tolerance) ** 2)).mean(1)
         filled = (shape.at(placements.interior) < 0).mean(1)
-        covered = (
-            placements.distance(np.arange(len(placements)), np.tile(few, (len(placements), 1, 1)))
-            < 0
-        ).mean(1)
-        return placements[np.argsort(-(close + 0.3 * filled + 1 * covered), kind="stable")[:count]]
+        rows = np.arange(len(placements))
+        covered = (placements.distance(rows, np.tile(some, (len(rows), 1, 1))) < 0).mean(1)
+        score = close + _FILLED_WEIGHT * filled + covered
+        return placements[np.argsort(-score, kind="stable")[:count]]
 
-    placements = best(search.around(evidence, [shape], 64), 6, (1.0, 0.8, 0.6, 0.4, 0.3))
-    for _ in range(2):  # move on to the anchors that are nearest to what was found
-        cells = templates.grid.indices(placements.canonical_boundary)
-        apart = [
-            np.abs(sample(templates.fields[exemplar], cells)).mean(1)
-            for exemplar in templates.exemplars
-        ]
-        near = np.argsort(apart, 0)[:5].T
-        rows = np.arange(len(placements)).repeat(near.shape[1])
-        others = templates.place(near.ravel(), placements.linear[rows], placements.shift[rows])
-        placements = best(Placements.join([placements, others]), 4, (0.6, 0.4, 0.3, 0.2))
-    return placements[:1]
+    found = best(search.around(evidence, [shape], _POSES), _FIRST_KEPT, _FIRST_REACHES)
+    for _ in range(2):  # move on to the exemplars that are nearest to what was found
+        indices = templates.grid.indices(found.canonical_boundary)
+        apart = [np.abs(sample(templates.fields[e], indices)).mean(1) for e in templates.exemplars]
+        near = np.argsort(apart, 0)[:_NEAR_EXEMPLARS].T
+        rows = np.arange(len(found)).repeat(near.shape[1])
+        others = templates.place(near.ravel(), found.linear[rows], found.shift[rows])
+        found = best(Placements.join([found, others]), _LATER_KEPT, _LATER_REACHES)
+    return found[:1]

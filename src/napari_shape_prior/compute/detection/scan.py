@@ -13,19 +13,19 @@ from ..shapes.templates import Placements, Templates
 from .evidence import Evidence
 
 _POINTS = 24
-_GLANCE = 8
+_EARLY_POINTS = 8
 _FULL = 120
 """What a point earns at most."""
-_MOST_POSES = {2: 400_000, 3: 600_000}
+_MAX_POSES = {2: 400_000, 3: 600_000}
 
 
 @dataclass(frozen=True, eq=False)
 class Poses:
-    """The poses to try. One of each template's ``pins`` (templates, k, ndim) goes on the seed."""
+    """The poses to try. One of each template's ``references`` (templates, k, ndim) goes on the seed."""
 
     templates: Templates
     rotations: Array
-    pins: Array
+    references: Array
 
     @classmethod
     def of(cls, templates: Templates, max_rotation: float | None, centred: bool = False) -> "Poses":
@@ -38,25 +38,29 @@ class Poses:
         if centred:
             ticks = np.linspace(-0.3, 0.3, 5 if ndim == 2 and depth < 0.6 else 3)
             near = np.stack(np.meshgrid(*[ticks] * ndim), -1).reshape(-1, ndim)
-            pins = np.tile(near, (templates.coarse, 1, 1))
+            references = np.tile(near, (templates.coarse, 1, 1))
         else:
             count = int(np.clip(np.median(points.volume) / (0.9 * depth) ** ndim, 16, 32))
-            pins = points.interior[: templates.coarse, :count]
+            references = points.interior[: templates.coarse, :count]
         limit = None if max_rotation is None else max_rotation + 0.2
         step = step if max_rotation is None else min(step, 0.25)
         while (
-            len(rotations := orientations(ndim, step, limit)) * pins[..., 0].size
-            > _MOST_POSES[ndim]
+            len(rotations := orientations(ndim, step, limit)) * references[..., 0].size
+            > _MAX_POSES[ndim]
         ):
             step *= 1.1
-        return cls(templates, rotations.astype(np.float32), pins.astype(np.float32))
+        return cls(templates, rotations.astype(np.float32), references.astype(np.float32))
 
     @cached_property
     def _turned(self) -> Array:
-        """(templates, rotations, 3, points): interior points, rim points, then pins."""
-        points, count = self.templates.points, len(self.pins)
-        points = [points.interior[:count, :_POINTS], points.boundary[:count, :_POINTS], self.pins]
-        turned = as_triples(np.concatenate(points, 1)[:, None] @ self.rotations.transpose(0, 2, 1))
+        """(templates, rotations, 3, points): interior points, rim points, then references."""
+        points, count = self.templates.points, len(self.references)
+        parts = [
+            points.interior[:count, :_POINTS],
+            points.boundary[:count, :_POINTS],
+            self.references,
+        ]
+        turned = as_triples(np.concatenate(parts, 1)[:, None] @ self.rotations.transpose(0, 2, 1))
         return np.ascontiguousarray(turned.swapaxes(2, 3))
 
     @cached_property
@@ -69,11 +73,11 @@ class Poses:
         ndim, points = self.templates.ndim, self.templates.points
         cells = as_triples(evidence.grid.indices(seeds) + 0.5).astype(int)
         per_cell = as_triples(1 / evidence.grid.step)
-        turned, volumes = self._turned, points.volume[: len(self.pins), None, None]
+        turned, volumes = self._turned, points.volume[: len(self.references), None, None]
 
         def around(seed: Array, cell: Array, sizes: Array) -> Placements:
             scores = np.empty((*turned.shape[:2], len(sizes)), np.float32)
-            pins = np.empty(scores.shape, np.int64)
+            references = np.empty(scores.shape, np.int64)
             reach = np.ceil(self._span * sizes.max() * per_cell).astype(int) + (per_cell > 0)
             maps = _surroundings(evidence, cell - reach, cell + reach + 1)
             strides = np.array(maps.strides)
@@ -85,7 +89,7 @@ class Poses:
                 turned,
                 floats(sizes),
                 scores,
-                pins,
+                references,
             )
             scores = (scores - min(0.0, scores.max() - 0.3)) * (volumes * sizes**ndim) ** 0.5
             count = min(6 * keep, scores.size)
@@ -93,9 +97,9 @@ class Poses:
             best = best[np.argsort(-scores.ravel()[best], kind="stable")]
             exemplar, rotation, size = np.unravel_index(best, scores.shape)
             linear = self.rotations[rotation] * sizes[size, None, None]
-            pin = self.pins[exemplar, pins.ravel()[best]]
+            reference = self.references[exemplar, references.ravel()[best]]
             placements = self.templates.place(
-                exemplar, linear, seed - np.einsum("nij,nj->ni", linear, pin)
+                exemplar, linear, seed - np.einsum("nij,nj->ni", linear, reference)
             )
             return placements[farthest_points(extent(placements), keep)]
 
@@ -105,7 +109,7 @@ class Poses:
                 seeds,
                 cells,
                 scales,
-                cells=turned[:, :, 0, 0].size * self.pins.shape[1] * scales.shape[1] / 4,
+                cells=turned[:, :, 0, 0].size * self.references.shape[1] * scales.shape[1] / 4,
             )
         )
 
@@ -140,10 +144,10 @@ def _scan(
     turned: Array,
     sizes: Array,
     scores: Array,
-    pins: Array,
+    references: Array,
 ) -> None:
-    """Most poses are dropped after four points, and most others after ``_GLANCE``."""
-    count, best_glance = turned.shape[3], -_GLANCE * _FULL
+    """Most poses are dropped after four points, and most others after ``_EARLY_POINTS``."""
+    count, best_early = turned.shape[3], -_EARLY_POINTS * _FULL
     at = np.empty(count, np.int64)
     for t in range(turned.shape[0]):
         for r in range(turned.shape[1]):
@@ -154,23 +158,23 @@ def _scan(
                     scale, stride = sizes[s] * per_cell[axis], strides[axis + 1]
                     for k in range(count):
                         at[k] += np.int32(np.rint(turned[t, r, axis, k] * scale)) * stride
-                best, pins[t, r, s] = -2 * _POINTS * _FULL, 0
+                best, references[t, r, s] = -2 * _POINTS * _FULL, 0
                 a, b, c, d = at[0], at[1], at[2], at[3]
-                for pin in range(2 * _POINTS, count):
-                    base = seed - at[pin]
+                for reference in range(2 * _POINTS, count):
+                    base = seed - at[reference]
                     total = maps[np.uint64(base + a)] + maps[np.uint64(base + b)]
                     total += maps[np.uint64(base + c)] + maps[np.uint64(base + d)]
-                    if total + _FULL * 4 < best_glance - _FULL * 2.5:
+                    if total + _FULL * 4 < best_early - _FULL * 2.5:
                         continue
-                    for k in range(4, _GLANCE):
+                    for k in range(4, _EARLY_POINTS):
                         total += maps[np.uint64(base + at[k])]
-                    if total < best_glance - _FULL * 5:
+                    if total < best_early - _FULL * 5:
                         continue
-                    best_glance = max(best_glance, total)
-                    for k in range(_GLANCE, _POINTS):
+                    best_early = max(best_early, total)
+                    for k in range(_EARLY_POINTS, _POINTS):
                         total += maps[np.uint64(base + at[k])]
                     for k in range(_POINTS, 2 * _POINTS):
                         total += maps[np.uint64(base + strides[0] + at[k])]
                     if total > best:
-                        best, pins[t, r, s] = total, pin - 2 * _POINTS
+                        best, references[t, r, s] = total, reference - 2 * _POINTS
                 scores[t, r, s] = best / (_POINTS * _FULL)

@@ -1,63 +1,58 @@
-"""Score any outlines with a model: how well the image supports them, and how odd they are."""
+"""Score outlines with a detector: how well the image supports them, and how typical they are."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ..appearance.pyramid import Pyramid
 from ..core.image import Image
 from ..core.interpolation import sample
+from ..core.progress import finish
 from ..core.results import Object
 from ..shapes.distance import SignedDistance
 from ..shapes.matching import match_templates
 from ..shapes.templates import Placements
-from .model import ManifoldModel, Sight
+from .detector import ClassMaps, predict
+from .model import Detector
+from .outlines import Outlines
+
+_CONTRADICTING_LOGIT = -2.0
+"""Just inside an outline, a lower logit means that the image shows background there."""
 
 
 def scored(
-    image: Image, sight: Sight, items: Sequence[Object], placements: Placements | None = None
+    image: Image, maps: ClassMaps, items: Sequence[Object], projections: Placements | None = None
 ) -> list[Object]:
-    """Objects with their ``fit`` from 0 to 1, their ``atypicality`` and manifold coordinates."""
-    search, evidence = sight.family.search, sight.evidence
-    shapes = [SignedDistance.of(item, image.spacing, exact=placements is None) for item in items]
-    placements = (
-        match_templates(search.templates, shapes, search.max_rotation)
-        if placements is None
-        else placements
-    )
-    filled = np.array(
-        [sample(evidence.inside, evidence.grid.indices(s.interior[::3])).mean() for s in shapes]
-    )
-    if sight.boundary is None:
-        quality = (filled + evidence.agreement(placements)[1]) / 2
-    else:
-        quality = sight.boundary.sharpness_of(shapes, placements) * (
-            filled if search.habits.sure_outside else 1
-        )
+    """Objects with their ``fit``, ``inferred`` share, ``atypicality`` and manifold coordinates.
+
+    A part of an outline is inferred if it is hidden, or if the image shows no object inside it.
+    """
+    search, evidence = maps.object_class.search, maps.evidence
+    shapes = [SignedDistance.of(item, image.spacing, exact=projections is None) for item in items]
+    if projections is None:
+        projections = match_templates(search.templates, shapes, search.max_rotation)
+    quality = np.clip(evidence.quality(Outlines.of_shapes(shapes, projections)), 0, 1)
+    inferred = []
+    for shape in shapes:
+        within = shape.boundary - evidence.core_margin * shape.normals(shape.boundary)
+        logits = sample(evidence.inside_logits, evidence.grid.indices(within))
+        unseen = (evidence.hidden(shape.boundary) > 0.5) | (logits < _CONTRADICTING_LOGIT)
+        inferred.append((float(unseen.mean()), shape.boundary[unseen] / image.spacing))
     for row, item in enumerate(items):  # what the border cuts off says nothing against a shape
-        if item.is_truncated(image.shape) and (whole := placements.shape(row)).phi.min() < 0:
+        if item.is_truncated(image.shape) and (whole := projections.shape(row)).phi.min() < 0:
             shapes[row] = whole
-    scores = sight.family.manifold.scores(shapes, placements)
+    typicality = maps.object_class.prior.scores(shapes, projections)
     return [
-        replace(item, scores={"fit": float(np.clip(fit, 0, 1)), **more})
-        for item, fit, more in zip(items, quality, scores)
+        replace(item, scores={"fit": float(fit), "inferred": share, **more}, inferred=points)
+        for item, fit, (share, points), more in zip(items, quality, inferred, typicality)
     ]
 
 
-def judge(image: Image, model: ManifoldModel, items: Sequence[Object]) -> list[Object]:
-    """Score outlines from anywhere. Those of a label that the model lacks stay as they are."""
-    if model.regions is None:
-        raise ValueError(
-            "This model was trained on shapes alone. "
-            "Judging outlines needs one trained with images."
-        )
+def score_outlines(image: Image, detector: Detector, items: Sequence[Object]) -> list[Object]:
+    """Score outlines from anywhere. Those of a label that the detector lacks stay as they are."""
     done: dict[int, Object] = {}
-    for sight in model.look(Pyramid.of(image, image.box, model.step)):
-        rows = [
-            k
-            for k, item in enumerate(items)
-            if len(model.classes) == 1 or item.label == sight.family.label
-        ]
-        done |= dict(zip(rows, scored(image, sight, [items[k] for k in rows]) if rows else []))
+    for maps in finish(predict(detector, image, image.box, "cpu")):
+        label, single = maps.object_class.label, len(detector.classes) == 1
+        if rows := [k for k, item in enumerate(items) if single or item.label == label]:
+            done |= dict(zip(rows, scored(image, maps, [items[k] for k in rows])))
     return [done.get(k, item) for k, item in enumerate(items)]

@@ -1,4 +1,4 @@
-"""What a search knows about a family of objects: its templates, poses and habits."""
+"""The space that the shape search covers: a class's templates, in all their poses and sizes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,42 +14,28 @@ from ..shapes.templates import Placements, Templates
 from .evidence import Evidence
 from .scan import Poses
 
-
-@dataclass(frozen=True)
-class Habits:
-    """What the examples showed. The last three come from examples that were held out.
-
-    recurring
-        An image holds one such object, rather than any number.
-    overlapping
-        Objects may share pixels.
-    connected
-        An object is in one piece.
-    quality
-        That of a typical right fit.
-    sure_inside, sure_outside
-        When the region part is confident of an object, or of background, it is right.
-    """
-
-    recurring: bool = False
-    overlapping: bool = False
-    connected: bool = True
-    quality: float = 1.0
-    sure_inside: bool = True
-    sure_outside: bool = True
+_SCALE_STEP, _MAX_SCALES = 0.17, 8
+"""The logarithm of the ratio between sizes that are tried. Refinement closes such a gap."""
+_BREADTH, _BREADTH_RANGE = 5, (8, 40)
+"""Placements that are refined for each seed, for each time that the inradius fits in the radius."""
+_SIZES_AROUND = (0.8, 0.9, 1.0, 1.11, 1.25)
+_WINDOW_STEP, _MAX_WINDOWS = 0.3, 3000
+"""Sliding windows lie this fraction of an inradius apart, unless there would be too many."""
+_WINDOW_POINTS = 16
+_SMALLEST_WINDOW = 0.85
+"""Of the smallest example. A structure that is sought anywhere may be a little smaller."""
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """``radii`` are the smallest and largest radius, and ``max_rotation`` the largest rotation, or None."""
+    """``radii`` are the smallest and largest. Without a ``max_rotation``, any pose is tried."""
 
     templates: Templates
     radii: tuple[float, float]
     max_rotation: float | None
-    habits: Habits = Habits()
 
     @cached_property
-    def _pinned(self) -> Poses:
+    def _through_points(self) -> Poses:
         return Poses.of(self.templates, self.max_rotation)
 
     @cached_property
@@ -58,13 +44,13 @@ class Search:
 
     @cached_property
     def breadth(self) -> int:
-        """How many candidates to follow: thin shapes have many more ways to lie."""
-        return int(np.clip(5 / np.median(self.templates.points.inradius), 8, 40))
+        """How many placements to follow: thin shapes have many more ways to lie."""
+        return int(np.clip(_BREADTH / np.median(self.templates.points.inradius), *_BREADTH_RANGE))
 
     @cached_property
-    def least_volume(self) -> float:
-        usual = np.median(self.templates.points.volume)
-        return float(usual * self.radii[0] ** self.templates.ndim)
+    def typical_volume(self) -> float:
+        radius = np.sqrt(self.radii[0] * self.radii[1])
+        return float(np.median(self.templates.points.volume) * radius**self.templates.ndim)
 
     @cached_property
     def reach(self) -> float:
@@ -75,35 +61,31 @@ class Search:
     def through(self, evidence: Evidence, seeds: Array) -> Placements:
         """``breadth`` placements that hold each seed, of any size that the examples had."""
         scales = np.tile(self._scales(), (len(seeds), 1))
-        return self._pinned.scan(evidence, seeds, scales, self.breadth)
-
-    def everywhere(self, evidence: Evidence, most: int) -> Placements:
-        """The most typical template, upright, at the places and sizes where it is best filled."""
-        grid, ndim, parts = evidence.grid, self.templates.ndim, []
-        scales = self._scales(0.85)
-        for scale in scales:
-            step = np.full(ndim, 0.3 * scale * self.templates.points.inradius[0])
-            step *= max(1, (np.prod((grid.end - grid.origin) / step) / 3000) ** (1 / ndim))
-            places = Grid(
-                grid.origin, step, tuple(int(n) + 1 for n in (grid.end - grid.origin) / step)
-            ).positions()
-            places = places.reshape(-1, ndim)
-            inner = places[:, None] + np.float32(scale) * self.templates.points.interior[0, :16]
-            filled = (sample(evidence.inside, grid.indices(inner)) * grid.contains(inner)).mean(1)
-            best = places[np.argsort(-filled, kind="stable")[: most // len(scales)]]
-            parts.append(
-                self.templates.place(
-                    np.zeros(len(best), int), np.tile(scale * np.eye(ndim), (len(best), 1, 1)), best
-                )
-            )
-        return Placements.join(parts)
-
-    def _scales(self, leeway: float = 1.0) -> Array:
-        low, high = self.radii[0] * leeway, self.radii[1]
-        return np.geomspace(low, high, int(np.clip(np.log(high / low) / 0.17 + 1.5, 1, 8)))
+        return self._through_points.scan(evidence, seeds, scales, self.breadth)
 
     def around(self, evidence: Evidence, shapes: Sequence[SignedDistance], keep: int) -> Placements:
         """``keep`` placements near the centre of each shape, and of about its size."""
         centres = np.array([shape.centre for shape in shapes])
-        scales = np.outer([shape.radius for shape in shapes], [0.8, 0.9, 1.0, 1.11, 1.25])
+        scales = np.outer([shape.radius for shape in shapes], _SIZES_AROUND)
         return self._centred.scan(evidence, centres, scales, keep)
+
+    def everywhere(self, evidence: Evidence, count: int) -> Placements:
+        """The most typical template, upright, at the places and sizes where it is best filled."""
+        grid, ndim, points = evidence.grid, self.templates.ndim, self.templates.points
+        scales, extent, parts = self._scales(_SMALLEST_WINDOW), grid.end - grid.origin, []
+        for scale in scales:
+            step = np.full(ndim, _WINDOW_STEP * scale * points.inradius[0])
+            step *= max(1, (np.prod(extent / step) / _MAX_WINDOWS) ** (1 / ndim))
+            shape = tuple(int(n) + 1 for n in extent / step)
+            centres = Grid(grid.origin, step, shape).positions().reshape(-1, ndim)
+            interior = centres[:, None] + np.float32(scale) * points.interior[0, :_WINDOW_POINTS]
+            filled = sample(evidence.inside, grid.indices(interior)) * grid.contains(interior)
+            best = centres[np.argsort(-filled.mean(1), kind="stable")[: count // len(scales)]]
+            linear = np.tile(scale * np.eye(ndim), (len(best), 1, 1))
+            parts.append(self.templates.place(np.zeros(len(best), int), linear, best))
+        return Placements.join(parts)
+
+    def _scales(self, smallest: float = 1.0) -> Array:
+        low, high = self.radii[0] * smallest, self.radii[1]
+        count = np.clip(np.log(high / low) / _SCALE_STEP + 1.5, 1, _MAX_SCALES)
+        return np.geomspace(low, high, int(count))

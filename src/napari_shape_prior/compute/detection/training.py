@@ -1,127 +1,220 @@
-"""Train a manifold model: shapes, then appearance, then the weights, on held-out examples."""
+"""Train a detector: first the shapes, then appearance, then what to expect of held-out objects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..appearance.samples import Specimen
-from ..appearance.training import Course, rim_of
+from ..appearance.annotations import Annotation, core_margin
+from ..appearance.network import NetworkAppearance
+from ..appearance.occluders import with_occluders
+from ..appearance.training import AppearanceTrainer, ClassTraits, EncoderSource
 from ..core.examples import Example, main_parts, objects_overlap
 from ..core.options import ManifoldOptions
-from ..core.progress import Progress, Solver, subtask
+from ..core.progress import Progress, Solver, shown_as, subtask
 from ..core.runtime import Array
-from ..manifold.manifold import Manifold
-from ..methods.shape_contour.calibration import tuned
 from ..shapes.distance import SignedDistance
-from .model import USUAL_WEIGHTS, ManifoldModel, ObjectClass
-from .search import Habits
+from .detector import class_maps, predict
+from .model import Detector, ObjectClass
+from .prior import ShapePrior
+from .validation import ValidationImage, measure_expectations
+
+_HELD_OUT_EVERY = 5
+_MANY_IMAGES = 8
+"""From so many images on, whole ones are held out. Of fewer, single objects are."""
+_MAX_VALIDATION_IMAGES, _MAX_VALIDATION_OBJECTS = 8, 120
+_MIN_VOLUME_QUANTILE, _MIN_VOLUME_FACTOR, _MIN_VOLUME_RANGE = 0.05, 0.7, (0.04, 0.2)
+"""A proposal is debris below a fraction of the smallest examples' volume, within limits that are
+fractions of the median volume."""
+_CONNECTED_SHARE = 0.85
 
 
 @dataclass(frozen=True, eq=False)
-class Apprentice:
-    """A model that has yet to learn from its held-out examples, and so can be judged on them.
+class PartlyTrained:
+    """A ``detector`` whose appearance has yet to learn from the held-out objects.
 
-    ``places`` says, for each family, which ``specimens`` its manifold's examples are.
+    annotations
+        For each example, its objects.
+    places
+        For each class: which annotations its manifold's examples are, as pairs of indices.
+    validation
+        Images with held-out objects. Their maps belong to ``blind``, which is the detector without
+        the held-out shapes too.
     """
 
-    trial: ManifoldModel
-    classes: list[ObjectClass]
-    specimens: list[list[Specimen]]
+    detector: Detector
+    blind: Detector
+    annotations: list[list[Annotation]]
     places: list[list[tuple[int, int]]]
-    course: Course | None
+    trainer: AppearanceTrainer | None
+    validation: list[ValidationImage]
 
-    def complete(self) -> Solver[ManifoldModel]:
-        if self.course is None:
-            return self.trial
-        yield from self.course.complete()
-        return _model(self.classes, self.course)
+    def occluded_validation(self, device: str) -> Solver[list[ValidationImage]]:
+        """The validation images with their held-out objects partly hidden, if a network sees that."""
+        appearance, images = self.blind.appearance, []
+        if isinstance(appearance, NetworkAppearance):
+            for seed, one in enumerate(self.validation):
+                copy = with_occluders(one.annotated, appearance.geometry.step, seed)
+                maps = yield from predict(self.blind, copy.image, copy.box, device)
+                images.append(ValidationImage(copy, maps))
+        return images
+
+    def complete(self) -> Solver[Detector]:
+        """Go on training, with all objects."""
+        if self.trainer is None:
+            return self.detector
+        yield from self.trainer.train_with_held_out()
+        return _with_appearance(self.detector, self.trainer)
 
 
-def train(
-    examples: Sequence[Example], structures: bool, options: ManifoldOptions
-) -> Solver[ManifoldModel]:
-    """Learn one family of instances, or with ``structures`` one for each label value."""
-    if any(item.points is not None for example in examples for item in example.objects):
-        raise ValueError(
-            "A manifold learns from outlines, not points. Give masks, or train an asm."
-        )
-    learner = yield from subtask(apprentice(examples, structures, options), 0, 0.7)
-    return (yield from subtask(learner.complete(), 0.7, 1))
+def train_without_held_out(
+    examples: Sequence[Example],
+    structures: bool,
+    options: ManifoldOptions,
+    encoder: EncoderSource,
+    keep_truncated: bool = False,
+) -> Solver[PartlyTrained]:
+    """Learn one class of instances, or with ``structures`` one for each label value.
 
-
-def apprentice(
-    examples: Sequence[Example], structures: bool, options: ManifoldOptions, keep_cut: bool = False
-) -> Solver[Apprentice]:
-    """Learn from all but the held-out examples. ``keep_cut`` keeps shapes that the border cuts."""
+    Objects that the border cuts teach appearance but not shape, unless ``keep_truncated``.
+    """
     labels = sorted({o.label for e in examples for o in e.objects}) if structures else [0]
-    specimens: list[list[Specimen]] = []
-    for k, example in enumerate(examples):
-        yield Progress("Measuring the outlines", 0.08 * k / len(examples))
-        before = sum(map(len, specimens))
-        specimens.append([])
-        for n, item in enumerate(example.objects, before):
-            shape = SignedDistance.of(item, example.image.spacing)
-            family = labels.index(item.label) if structures else 0
-            # Whole images are held out when there are enough of them.
-            held_out = (k if structures or len(examples) >= 8 else n) % 4 == 1
-            linear = np.eye(shape.phi.ndim) * shape.radius
-            specimens[k].append(Specimen(item, shape, family, linear, held_out))
-
-    classes, depths, unseen, all_places = [], [], [], []
-    habits = Habits(recurring=structures, overlapping=objects_overlap(examples))
-    for number, label in enumerate(labels):
-        yield Progress("Learning the shapes", 0.1)
-        places = _whole(examples, specimens, number, keep_cut)
-        all_places.append(places)
-        own = [specimens[k][j] for k, j in places]
-        if structures and len(own) < 2:
+    annotations = yield from subtask(_annotated(examples, labels), 0, 0.03)
+    classes, all_places = [], []
+    for index, label in enumerate(labels):
+        yield Progress("Learning the shapes", 0.03)
+        places = _shape_examples(examples, annotations, index, keep_truncated)
+        if structures and len(places) < 2:
             raise ValueError(f"Label {label} is outlined only once. Outline it in more images.")
-        manifold = Manifold.fit([specimen.shape for specimen in own], options)
-        for (k, j), linear in zip(places, manifold.linear):
-            specimens[k][j] = replace(specimens[k][j], linear=linear)
-        depths.append(float(np.median([specimen.shape.inradius for specimen in own])))
-        unseen.append(np.array([specimen.held_out for specimen in own]))
-        connected = bool(np.mean([len(main_parts(specimen.item)) == 1 for specimen in own]) > 0.85)
-        own_habits = replace(habits, connected=connected)
-        classes.append(
-            ObjectClass(label, manifold, rim_of(depths[-1]), own_habits, USUAL_WEIGHTS, None)
-        )
+        prior, poses = ShapePrior.fit([annotations[k][j].shape for k, j in places], options)
+        for (k, j), linear in zip(places, poses):
+            annotations[k][j] = replace(annotations[k][j], linear=linear)
+        classes.append(_object_class(label, prior, index, annotations, places))
+        all_places.append(places)
+    detector = Detector(tuple(classes), None, 1.0, objects_overlap(examples))
     if not examples[0].has_image:
-        return Apprentice(
-            ManifoldModel(tuple(classes), None, 1.0), classes, specimens, all_places, None
+        return PartlyTrained(detector, detector, annotations, all_places, None, [])
+
+    yield Progress("Preparing the images", 0.08)
+    rotations = [own.prior.max_rotation for own in classes if own.prior.max_rotation is not None]
+    traits = ClassTraits(
+        [_median_inradius(annotations, places) for places in all_places],
+        instances=not structures,
+        overlapping=detector.overlapping,
+        max_rotation=max(rotations) if structures and rotations else None,
+    )
+    trainer = AppearanceTrainer([e.image for e in examples], annotations, traits, options, encoder)
+    yield from subtask(trainer.train_without_held_out(), 0.1, 0.95)
+    detector = _with_appearance(detector, trainer)
+    held_out = [np.array([annotations[k][j].held_out for k, j in own]) for own in all_places]
+    blind = _without_shapes(detector, held_out)
+    validation = yield from shown_as(
+        _validation(blind, trainer, options.device), "Validating", 0.95
+    )
+    expected = [measure_expectations(validation, index) for index in range(len(classes))]
+
+    def expecting(old: Detector) -> Detector:
+        return replace(
+            old, classes=tuple(replace(c, expected=e) for c, e in zip(old.classes, expected))
         )
 
-    oriented = structures and any(family.manifold.max_rotation is not None for family in classes)
-    course = Course(examples, specimens, depths, oriented, habits)
-    yield from subtask(course.begin(), 0.2, 0.8)
-    yield Progress("Weighing shape against appearance", 0.8)
-    classes = tuned(_without(_model(classes, course), unseen), classes, course)
-    return Apprentice(_model(classes, course), classes, specimens, all_places, course)
+    blind = expecting(blind)
+    validation = [
+        replace(one, maps=[replace(m, object_class=c) for m, c in zip(one.maps, blind.classes)])
+        for one in validation
+    ]
+    return PartlyTrained(expecting(detector), blind, annotations, all_places, trainer, validation)
 
 
-def _whole(
-    examples: Sequence[Example], specimens: list[list[Specimen]], family: int, keep_cut: bool
+def _annotated(examples: Sequence[Example], labels: list[int]) -> Solver[list[list[Annotation]]]:
+    """Each object with its shape. Its pose is only its size, until its class is aligned."""
+    structures = labels != [0]
+    by_image = structures or len(examples) >= _MANY_IMAGES
+    annotations: list[list[Annotation]] = []
+    count = 0
+    for k, example in enumerate(examples):
+        yield Progress("Measuring the outlines", k / len(examples))
+        annotations.append([])
+        for item in example.objects:
+            shape = SignedDistance.of(item, example.image.spacing)
+            index = labels.index(item.label) if structures else 0
+            held_out = (k if by_image else count) % _HELD_OUT_EVERY == 1
+            linear = np.eye(shape.phi.ndim) * shape.radius
+            annotations[k].append(Annotation(item, shape, index, linear, held_out))
+            count += 1
+    return annotations
+
+
+def _shape_examples(
+    examples: Sequence[Example],
+    annotations: list[list[Annotation]],
+    index: int,
+    keep_truncated: bool,
 ) -> list[tuple[int, int]]:
-    """Where a family's specimens are, without those cut by the border unless too few remain."""
+    """Where a class's annotations are, without those cut by the border unless too few remain."""
     places = [
-        (k, j) for k, row in enumerate(specimens) for j, s in enumerate(row) if s.family == family
+        (k, j)
+        for k, row in enumerate(annotations)
+        for j, a in enumerate(row)
+        if a.class_index == index
     ]
     whole = [
-        (k, j) for k, j in places if not specimens[k][j].item.is_truncated(examples[k].image.shape)
+        (k, j)
+        for k, j in places
+        if not annotations[k][j].item.is_truncated(examples[k].image.shape)
     ]
-    return whole if not keep_cut and len(whole) >= max(2, len(places) // 5) else places
+    return whole if not keep_truncated and len(whole) >= max(2, len(places) // 5) else places
 
 
-def _model(classes: Sequence[ObjectClass], course: Course) -> ManifoldModel:
-    taught = tuple(replace(f, boundary=net) for f, net in zip(classes, course.boundaries()))
-    return ManifoldModel(taught, course.regions(), course.step)
+def _median_inradius(annotations: list[list[Annotation]], places: list[tuple[int, int]]) -> float:
+    return float(np.median([annotations[k][j].shape.inradius for k, j in places]))
 
 
-def _without(model: ManifoldModel, unseen: Sequence[Array]) -> ManifoldModel:
-    """A model whose templates leave out the held-out shapes."""
-    classes = tuple(
-        replace(f, manifold=replace(f.manifold, templates=f.manifold.templates.without(held)))
-        for f, held in zip(model.classes, unseen)
+def _object_class(
+    label: int,
+    prior: ShapePrior,
+    index: int,
+    annotations: list[list[Annotation]],
+    places: list[tuple[int, int]],
+) -> ObjectClass:
+    own = [a for row in annotations for a in row if a.class_index == index]
+    volumes = [a.shape.volume for a in own]
+    min_volume = np.clip(
+        _MIN_VOLUME_FACTOR * np.quantile(volumes, _MIN_VOLUME_QUANTILE),
+        *np.multiply(_MIN_VOLUME_RANGE, np.median(volumes)),
     )
-    return replace(model, classes=classes)
+    in_one_piece = np.mean([len(main_parts(annotations[k][j].item)) == 1 for k, j in places])
+    margin = core_margin(_median_inradius(annotations, places))
+    return ObjectClass(
+        label, prior, margin, float(min_volume), bool(in_one_piece > _CONNECTED_SHARE)
+    )
+
+
+def _with_appearance(detector: Detector, trainer: AppearanceTrainer) -> Detector:
+    mlps = trainer.boundary_mlps()
+    classes = tuple(replace(own, boundary_mlp=mlp) for own, mlp in zip(detector.classes, mlps))
+    return Detector(classes, trainer.appearance(), trainer.step, detector.overlapping)
+
+
+def _without_shapes(detector: Detector, held_out: Sequence[Array]) -> Detector:
+    """A detector whose templates leave out the held-out shapes."""
+    classes = tuple(
+        replace(own, prior=replace(own.prior, templates=own.prior.templates.without(held)))
+        for own, held in zip(detector.classes, held_out)
+    )
+    return replace(detector, classes=classes)
+
+
+def _validation(
+    blind: Detector, trainer: AppearanceTrainer, device: str
+) -> Solver[list[ValidationImage]]:
+    assert blind.appearance is not None
+    images: list[ValidationImage] = []
+    objects = 0
+    for one, pyramid in zip(trainer.images, trainer.pyramids):
+        count = sum(annotation.held_out for annotation in one.annotations)
+        if count and len(images) < _MAX_VALIDATION_IMAGES and objects < _MAX_VALIDATION_OBJECTS:
+            prediction = yield from blind.appearance.predict(one.image, one.box, pyramid, device)
+            images.append(ValidationImage(one, class_maps(blind, prediction, pyramid)))
+            objects += count
+    return images

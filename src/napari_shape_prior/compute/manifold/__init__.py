@@ -1,1 +1,2 @@
-"""The shape manifold of Etyngier, Keriven and Ségonne (2007), and the model built on it."""
+"""Etyngier, Keriven and Ségonne, "Projection onto a shape manifold for image segmentation with
+prior" (2007). Sections and equations are numbered as there."""

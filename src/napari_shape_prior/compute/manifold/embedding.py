@@ -11,6 +11,7 @@ from scipy.spatial import Delaunay
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
+from ..core.archive import Archive
 from ..core.runtime import Array
 
 _MOST_AUTOMATIC_DIMENSIONS = 4
@@ -18,7 +19,7 @@ _MOST_AUTOMATIC_DIMENSIONS = 4
 
 @dataclass(frozen=True, eq=False)
 class Embedding:
-    """The solutions of ``L y = lambda D y`` on the graph of ``neighbours`` nearest examples.
+    """Equation 5: the solutions of ``L y = lambda D y`` on the graph of ``neighbours`` nearest examples.
 
     ``coordinates`` are the examples' own images under ``extend``, as the paper requires.
     """
@@ -55,6 +56,21 @@ class Embedding:
         coordinates = _regress(distances, vectors[:, kept], width)
         return cls(vectors[:, kept], values[kept], coordinates, width, neighbours)
 
+    def write(self, archive: Archive) -> None:
+        archive.put(eigenvectors=self.eigenvectors, eigenvalues=self.eigenvalues)
+        archive.put(coordinates=self.coordinates, width=self.width, neighbours=self.neighbours)
+
+    @classmethod
+    def read(cls, archive: Archive, count: int) -> "Embedding":
+        vectors = archive.array("eigenvectors", count, None)
+        return cls(
+            vectors,
+            archive.array("eigenvalues", vectors.shape[1]),
+            archive.array("coordinates", *vectors.shape),
+            archive.number("width"),
+            archive.integer("neighbours"),
+        )
+
     def extend(self, distances: Array) -> Array:
         """Equation 8: embed new shapes from their distances (m, n) to the examples."""
         return _regress(distances, self.eigenvectors, self.width)
@@ -72,7 +88,7 @@ class Embedding:
         return Delaunay(self.coordinates, qhull_options="QJ")
 
     def simplex(self, point: Array) -> tuple[Array, Array]:
-        """The examples around a point, and its barycentric weights among them.
+        """Section 3.2: the examples around a point, and its barycentric weights among them.
 
         A point outside the triangulation gets those of the nearest point on its hull.
         """

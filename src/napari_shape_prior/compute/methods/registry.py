@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..core.options import (
     AsmOptions,
@@ -17,24 +16,31 @@ from ..core.options import (
     TrainingOptions,
 )
 
+if TYPE_CHECKING:
+    from .contract import Estimator
+
 CONTOURS: dict[str, type[Options]] = {"level-set": LevelSetOptions, "snake": SnakeOptions}
 
 
 @dataclass(frozen=True)
 class Method:
-    """A folder of ``compute`` whose ``method`` module has ``Body``, ``train`` and ``segment``.
+    """``folder`` holds a module ``method``, whose ``ESTIMATOR`` is the class of what it learns.
 
     ``ways`` names the ways in which its models segment, the default first, with their options.
+    The flags say whether it can learn instances besides structures, and landmarks besides masks.
     """
 
     name: str
+    folder: str
     summary: str
     training: type[TrainingOptions]
     ways: dict[str, type[Options]]
+    learns_instances: bool = True
+    learns_landmarks: bool = False
 
     @property
-    def code(self) -> ModuleType:
-        return import_module(f"{__package__}.{self.name}.method")
+    def estimator(self) -> "type[Estimator]":
+        return import_module(f"{__package__}.{self.folder}.method").ESTIMATOR
 
 
 METHODS = {
@@ -42,21 +48,26 @@ METHODS = {
     for method in (
         Method(
             "manifold",
-            "A shape manifold, for the level set and the snake.",
+            "shape_contour",
+            "A shape manifold and a network, for the level set and the snake.",
             ManifoldOptions,
             CONTOURS,
         ),
         Method(
             "asm",
+            "asm",
             "An active shape model, from masks or landmarks.",
             AsmTrainingOptions,
             {"asm": AsmOptions},
+            learns_landmarks=True,
         ),
         Method(
+            "atlas",
             "atlas",
             "Labelled scans, for multi-atlas fusion.",
             AtlasTrainingOptions,
             {"atlas": AtlasOptions},
+            learns_instances=False,
         ),
     )
 }
@@ -66,12 +77,3 @@ def method_named(name: str) -> Method:
     if name not in METHODS:
         raise ValueError(f"There is no method {name!r}. Choose one of: {', '.join(METHODS)}.")
     return METHODS[name]
-
-
-def segment_with(
-    method: Method | None, body: Any, image: Any, starts: Any, options: Any, pins: Any
-) -> Any:
-    """The solver of a method for one image, or with None that of contours without a model."""
-    if method is None:
-        return import_module(f"{__package__}.contours.solve").segment(image, starts, options, pins)
-    return method.code.segment(image, body, starts, options, pins)

@@ -21,19 +21,19 @@ _STRAIN = 0.08
 _BLEND = 0.6
 
 
-def peak(inside: Array, reach: Array, press: float = 0.2) -> tuple[Array, Array]:
+def peak(inside: Array, reach: Array, balloon: float = 0.2) -> tuple[Array, Array]:
     """The offset and weight of the boundary, where profiles fall from 1 to 0.
 
     ``inside`` is (fits, k, points): at ``TICKS``, and perhaps one more at each end. A profile that
-    stays high or low still says which way the boundary lies, with the weight ``press``.
+    stays high or low still says which way the boundary lies, with the weight ``balloon``.
     """
     offset, weight = np.empty((2, len(inside), inside.shape[2]), np.float32)
-    _peak(np.ascontiguousarray(inside, np.float32), float(press), offset, weight)
+    _peak(np.ascontiguousarray(inside, np.float32), float(balloon), offset, weight)
     return offset * floats(reach)[:, None], weight
 
 
 @kernel
-def _peak(inside: Array, press: float, offset: Array, weight: Array) -> None:
+def _peak(inside: Array, balloon: float, offset: Array, weight: Array) -> None:
     count, last = len(TICKS), inside.shape[1] - 1
     spare, likelihood = (last + 1 - count) // 2, np.empty(len(TICKS), np.float32)
     for f in range(len(inside)):
@@ -50,7 +50,7 @@ def _peak(inside: Array, press: float, offset: Array, weight: Array) -> None:
             for k in range(max(best - 1, 0), min(best + 2, count)):
                 moment, total = moment + likelihood[k] * TICKS[k], total + likelihood[k]
             side = 2 * inside[f, last // 2, p] - 1
-            blind = press * max(1 - 3 * strength, 0) * side * side
+            blind = balloon * max(1 - 3 * strength, 0) * side * side
             weight[f, p] = strength + blind + 1e-6
             offset[f, p] = moment / total + blind / weight[f, p] * (side - moment / total)
 
@@ -93,7 +93,7 @@ def _step(
     boundary, normals = map(
         np.ascontiguousarray, (placements.canonical_boundary, placements.canonical_normals)
     )
-    count, points, ndim = boundary.shape
+    count, point_count, ndim = boundary.shape
     angles, pose = 2 * ndim - 3, 3 * ndim - 2
     bend_spread = np.full(points.boundary_basis.shape[2], templates.flexibility * give + 1e-4)
     bend_spread[:ndim] = _STRAIN * give + 1e-4
@@ -105,7 +105,7 @@ def _step(
     change[:, pose:] = np.concatenate(
         [placements.blend, placements.bend.transpose(0, 2, 1).reshape(count, -1)], 1
     )
-    weight = floats(weight * (_INDEPENDENT_POINTS[ndim] / points))
+    weight = floats(weight * (_INDEPENDENT_POINTS[ndim] / point_count))
     given = (
         placements.exemplar.astype(np.int64),
         points.differences,

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.archive import Archive
 from ..core.grid import Grid
 from ..core.interpolation import (
     as_triples,
@@ -106,6 +107,24 @@ class Templates:
             np.minimum(1, 0.5 * shape.inradius / (np.abs(differences).max(0) + 1e-6)),
         )
 
+    @classmethod
+    def single(cls, field: Array, grid: Grid, flexibility: float) -> "Templates":
+        """One shape that has no neighbours to blend with."""
+        return cls(field[None], grid, np.zeros(1, int), np.zeros((1, 1), int), 1, flexibility)
+
+    def write(self, archive: Archive) -> None:
+        """Store all but the fields and their grid, which belong to the manifold."""
+        archive.put(exemplars=self.exemplars, neighbours=self.neighbours)
+        archive.put(coarse=self.coarse, flexibility=self.flexibility)
+
+    @classmethod
+    def read(cls, archive: Archive, fields: Array, grid: Grid) -> "Templates":
+        exemplars = archive.indices("exemplars", None, below=len(fields))
+        neighbours = archive.indices("neighbours", len(exemplars), None, below=len(fields))
+        coarse = archive.integer("coarse")
+        archive.require(0 < coarse <= len(exemplars), "coarse")
+        return cls(fields, grid, exemplars, neighbours, coarse, archive.number("flexibility"))
+
     def without(self, unseen: Array) -> "Templates":
         """The templates as if the fields marked in ``unseen`` had not been among the examples."""
         kept = ~unseen[self.exemplars]
@@ -160,6 +179,9 @@ class Placements:
     def join(parts: Sequence["Placements"]) -> "Placements":
         columns = ([getattr(part, f.name) for part in parts] for f in fields(Placements)[1:])
         return Placements(parts[0].templates, *map(np.concatenate, columns))
+
+    def scaled(self, factor: float) -> "Placements":
+        return replace(self, linear=self.linear * np.float32(factor))
 
     @cached_property
     def scale(self) -> Array:
@@ -254,7 +276,7 @@ class Placements:
         _distance(np.ascontiguousarray(rows, np.int64), points, out, *self._arguments)
         return out.reshape(positions.shape[:-1])
 
-    def resample(self, points: Array) -> Array:
+    def transform(self, points: Array) -> Array:
         """Where the first fit takes canonical points of its anchor, leaving the blend aside."""
         bent = points + _basis(points, self.templates.points.knots[self.exemplar[0]]) @ self.bend[0]
         return bent @ self.linear[0].T + self.shift[0]

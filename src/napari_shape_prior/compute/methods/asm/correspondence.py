@@ -3,23 +3,23 @@
 import numpy as np
 
 from ...core.runtime import Array, in_threads
-from ...manifold.manifold import Manifold
 from ...registration.dense import register_dense
 from ...registration.texture import Level, cells_for
 from ...registration.transforms import Affine
 from ...shapes.distance import SignedDistance, reinitialise
+from ...shapes.templates import Templates
 from .mesh import averaging, mesh_of, onto
 
 
-def corresponding(manifold: Manifold) -> tuple[Array, Array]:
+def corresponding(templates: Templates) -> tuple[Array, Array]:
     """Points (examples, points, ndim) on each example in the canonical frame, and their faces.
 
     The template is the mean shape, or the most typical example where averaging erases parts.
     """
-    fields, grid = manifold.templates.fields, manifold.templates.grid
+    fields, grid = templates.fields, templates.grid
     mean = fields.mean(0)
     if (mean < 0).sum() < 0.93 * (fields < 0).sum() / len(fields):
-        mean = fields[manifold.templates.exemplars[0]]
+        mean = fields[templates.exemplars[0]]
     template = SignedDistance(reinitialise(mean, grid.step), grid)
     points, faces = mesh_of(template)
     cells, smooth = cells_for(grid, fields[0].size, 8), averaging(faces, len(points))
@@ -27,7 +27,7 @@ def corresponding(manifold: Manifold) -> tuple[Array, Array]:
     def pyramid(field: Array) -> list[Level]:
         return [Level(np.tanh(field / np.float32(4 * cell)), grid).coarser(cell) for cell in cells]
 
-    fixed, still = pyramid(template.phi), Affine(np.eye(manifold.ndim), np.zeros(manifold.ndim))
+    fixed, still = pyramid(template.phi), Affine(np.eye(templates.ndim), np.zeros(templates.ndim))
 
     def carry(field: Array) -> Array:
         shape = SignedDistance(field, grid)

@@ -11,9 +11,10 @@ from functools import cache
 import numpy as np
 from scipy.special import expit
 
-from ...appearance.boundary import BoundaryClassifier
+from ...appearance.boundary import BoundaryClassifier, Probes, sampling_step
 from ...appearance.pyramid import Pyramid
 from ...core.runtime import Array
+from ...detection.outlines import canonical_place
 from ...shapes.fitting import TICKS, peak
 from ...shapes.templates import Placements
 from .mesh import normals_of
@@ -197,6 +198,11 @@ class Fitter:
 
     def _inside(self, family: int, positions: Array, normals: Array) -> Array:
         own, fit = self.model.part == family, self.placements[family]
-        network = self.model.finder.classes[family].boundary
-        assert network is not None
-        return BoundaryClassifier(network, self.pyramid).across(fit, positions[own], normals[own])
+        mlp = self.model.detector.classes[family].boundary_mlp
+        assert mlp is not None
+        positions, normals = positions[own], normals[own]
+        count, ndim = positions.shape[1:]
+        place = canonical_place(fit, positions.mean(1)[None], normals[None])[0].repeat(count, 0)
+        steps = sampling_step(fit.inradius).repeat(len(place))
+        probes = Probes(positions.reshape(-1, ndim), normals.repeat(count, 0), steps, place)
+        return expit(BoundaryClassifier(mlp, self.pyramid).logits(probes)).reshape(-1, count)

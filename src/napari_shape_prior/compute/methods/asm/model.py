@@ -9,22 +9,25 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 from ...appearance.mlp import MLP
+from ...core.archive import Archive
 from ...core.runtime import Array
-from ...detection.model import ManifoldModel
+from ...detection.model import Detector
 from .mesh import averaging
 from .pdm import PointModel
 from .profiles import Profiles
 
+RECIPE = "active-shape-1"
+"""Names the stencils of the profiles and of the landmarks' patches."""
 SCALES = 3
 _SMOOTH_MODES = {2: 16, 3: 30}
 
 
 @dataclass(frozen=True, eq=False)
 class AsmModel:
-    """``finder`` gives the search its templates, and outlines their learned appearance.
+    """``detector`` gives the search its templates, and outlines their learned appearance.
 
     part
-        For each point, the finder's family that it belongs to.
+        For each point, the detector's family that it belongs to.
     faces
         The segments or triangles; there are none between given landmarks.
     anchored
@@ -40,7 +43,7 @@ class AsmModel:
         The specimens: their Procrustes coordinates, centroid sizes, and any TPS scales.
     """
 
-    finder: ManifoldModel
+    detector: Detector
     points: PointModel
     part: Array
     faces: Array
@@ -82,3 +85,62 @@ class AsmModel:
     @cached_property
     def loadings(self) -> Array:
         return np.concatenate([self.points.loadings, self.slack])
+
+    def write(self, archive: Archive) -> None:
+        archive.put(recipe=RECIPE, point_classes=self.part, faces=self.faces)
+        archive.put(sampling_steps=self.sampling_steps, learned=self.learned, freedom=self.freedom)
+        self.detector.write(archive / "detector")
+        points = self.points
+        (archive / "point_model").put(
+            mean=points.mean,
+            components=points.components,
+            variances=points.variances,
+            noise=points.noise,
+        )
+        (archive / "profiles").put(mean=self.profiles.mean, precision=self.profiles.precision)
+        for number, own in enumerate(self.anchored):
+            (archive / "exemplar_points" / number).put(points=own)
+        for number, mlp in enumerate(self.spots):
+            mlp.write(archive / "patch_classifiers" / number)
+        specimens = archive / "specimens"
+        specimens.put(aligned=self.aligned, sizes=self.sizes, scales=self.scales)
+        (specimens / "names").put(**{str(k): name for k, name in enumerate(self.names)})
+
+    @classmethod
+    def read(cls, archive: Archive, ndim: int) -> "AsmModel":
+        archive.check_recipe(RECIPE)
+        detector = Detector.read(archive / "detector", ndim)
+        part = archive.indices("point_classes", None, below=len(detector.classes))
+        count, model, specimens = len(part), archive / "point_model", archive / "specimens"
+        components = model.array("components", None, count, ndim)
+        profiles = (archive / "profiles").array("mean", SCALES, count, None)
+        aligned = specimens.array("aligned", None, count, ndim)
+        return cls(
+            detector=detector,
+            points=PointModel(
+                model.array("mean", count, ndim),
+                components,
+                model.array("variances", len(components)),
+                model.number("noise"),
+            ),
+            part=part,
+            faces=archive.indices("faces", None, ndim, below=count),
+            anchored=tuple(
+                (archive / "exemplar_points" / k).array(
+                    "points", len(own.prior.templates.exemplars), None, ndim
+                )
+                for k, own in enumerate(detector.classes)
+            ),
+            sampling_steps=archive.array("sampling_steps", SCALES),
+            profiles=Profiles(
+                profiles,
+                (archive / "profiles").array("precision", *profiles.shape, profiles.shape[-1]),
+            ),
+            spots=tuple(MLP.read(own, count) for own in archive.parts("patch_classifiers")),
+            learned=archive.flag("learned"),
+            freedom=archive.number("freedom"),
+            names=tuple((specimens / "names").text(str(k)) for k in range(len(aligned))),
+            aligned=aligned,
+            sizes=specimens.array("sizes", len(aligned)),
+            scales=specimens.array("scales", len(aligned)),
+        )

@@ -16,7 +16,7 @@ from .pdm import pose_of
 def first_points(model: AsmModel, placements: Sequence[Placements]) -> tuple[Array, bool]:
     """The anchors' points as the search placed them, and whether they are a mirror image."""
     points = np.concatenate(
-        [fit.resample(own[fit.exemplar[0]]) for fit, own in zip(placements, model.anchored)]
+        [fit.transform(own[fit.exemplar[0]]) for fit, own in zip(placements, model.anchored)]
     )
     if not model.has_outline or len(placements) > 1:
         return points, False
@@ -34,7 +34,7 @@ def best_landmarks(
     fitter = Fitter(model, pyramid, placements, False, learned)
     begun = [model.points.project(points)]
     posed = pose_of(mean, points, False)(mean) - centre
-    if model.finder.classes[0].manifold.max_rotation is None:
+    if model.detector.classes[0].prior.max_rotation is None:
         if len(centre) == 2:
             own = np.linalg.eigh(np.cov(mean.T))[1], np.linalg.eigh(np.cov(points.T))[1]
             axes = own[1] * [np.linalg.det(own[0]) * np.linalg.det(own[1]), 1] @ own[0].T

@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...appearance.mlp import MLPTrainer
+from ...appearance.annotations import Annotation
+from ...appearance.mlp import MLPTrainer, Samples, train_mlps
 from ...appearance.pyramid import Pyramid
-from ...appearance.samples import Specimen as Outlined
+from ...appearance.training import EncoderSource
 from ...core.examples import Example
 from ...core.options import AsmTrainingOptions, ManifoldOptions
 from ...core.progress import Progress, Solver, subtask
 from ...core.results import Object
 from ...core.runtime import Array, in_threads
-from ...detection.training import Apprentice, apprentice
+from ...detection.training import PartlyTrained, train_without_held_out
 from ...shapes.distance import SignedDistance
 from ...shapes.matching import match_templates
 from ...shapes.polygons import signed_area
@@ -25,6 +26,9 @@ from .pdm import PointModel, centroid_size, mirrored, pose_of, procrustes
 from .profiles import Profiles, profiles_at
 from .spots import spot_lesson
 
+_STAGE = "Learning the landmarks"
+_FIRST_BATCH_SIZES = (256,) * 3 + (512,) * 3 + (1024,) * 2
+_SECOND_BATCH_SIZES = (512,) * 2 + (1024,) * 2 + (2048,) * 2
 _SPOT_ROWS = 300_000
 _MOST_JUDGED = 16
 _MOST_DRAWN = 170
@@ -45,7 +49,10 @@ class Specimen:
 
 
 def train(
-    examples: Sequence[Example], structures: bool, options: AsmTrainingOptions
+    examples: Sequence[Example],
+    structures: bool,
+    options: AsmTrainingOptions,
+    encoder: EncoderSource,
 ) -> Solver[AsmModel]:
     if not examples[0].has_image:
         raise ValueError(
@@ -53,11 +60,15 @@ def train(
         )
     given = any(item.points is not None for example in examples for item in example.objects)
     examples = _completed(examples) if given else _checked(examples, structures)
-    learner = yield from subtask(
-        apprentice(examples, structures, ManifoldOptions(), structures), 0, 0.4
+    trained = yield from subtask(
+        train_without_held_out(
+            examples, structures, ManifoldOptions(appearance="filters"), encoder, structures
+        ),
+        0,
+        0.4,
     )
     yield Progress("Finding corresponding points", 0.4)
-    specimens, part, faces, anchored = _specimens(learner, examples, given, structures)
+    specimens, part, faces, anchored = _specimens(trained, examples, given, structures)
     unmirrored = np.array([mirrored(s.points) if s.mirror else s.points for s in specimens])
     aligned, sizes = procrustes(unmirrored), centroid_size(unmirrored)
     points = PointModel.fit(aligned, options.modes)
@@ -73,10 +84,10 @@ def train(
         if given
         else []
     )
-    yield from subtask(_study(spots, False, [256] * 3 + [512] * 3 + [1024] * 2, steps), 0.45, 0.7)
+    yield from subtask(train_mlps(spots, _FIRST_BATCH_SIZES, steps, _STAGE, False), 0.45, 0.7)
     names = tuple(s.name for s in specimens)
     model = AsmModel(
-        learner.trial,
+        trained.blind,
         points,
         part,
         faces,
@@ -94,13 +105,13 @@ def train(
     if 0 < held_out.sum() < len(held_out) - 1:
         yield Progress("Comparing kinds of appearance", 0.7)
         known = PointModel.fit(aligned[[not s.held_out for s in specimens]], options.modes)
-        networks = tuple(spot.network() for spot, _ in spots)
+        networks = tuple(spot.mlp() for spot in spots)
         trial = replace(model, points=known, profiles=Profiles.fit(seen[~held_out]), spots=networks)
         learned, freedom = _judged(trial, [s for s in shown if s.held_out][:_MOST_JUDGED])
         model = replace(model, learned=learned, freedom=freedom)
-    yield from subtask(_study(spots, True, [512] * 2 + [1024] * 2 + [2048] * 2, steps), 0.75, 0.87)
-    finder = yield from subtask(learner.complete(), 0.87, 1)
-    return replace(model, finder=finder, spots=tuple(spot.network() for spot, _ in spots))
+    yield from subtask(train_mlps(spots, _SECOND_BATCH_SIZES, steps, _STAGE, True), 0.75, 0.87)
+    detector = yield from subtask(trained.complete(), 0.87, 1)
+    return replace(model, detector=detector, spots=tuple(spot.mlp() for spot in spots))
 
 
 def _completed(examples: Sequence[Example]) -> list[Example]:
@@ -135,16 +146,16 @@ def _checked(examples: Sequence[Example], structures: bool) -> Sequence[Example]
 
 
 def _specimens(
-    learner: Apprentice, examples: Sequence[Example], given: bool, structures: bool
+    trained: PartlyTrained, examples: Sequence[Example], given: bool, structures: bool
 ) -> tuple[list[Specimen], Array, Array, tuple[Array, ...]]:
     """The specimens, each point's family, the faces, and each family's points on its anchors."""
     found: dict[tuple[int, int], list[tuple[Array, bool, SignedDistance, bool]]] = {}
     parts: list[int] = []
     faces, anchored = [], []
-    for number, (_family, places) in enumerate(zip(learner.trial.classes, learner.places)):
-        own, manifold = (
-            [learner.specimens[k][j] for k, j in places],
-            learner.classes[number].manifold,
+    for number, places in enumerate(trained.places):
+        own, prior = (
+            [trained.annotations[k][j] for k, j in places],
+            trained.detector.classes[number].prior,
         )
         drawn: list[Array] = []
         if given:
@@ -163,29 +174,29 @@ def _specimens(
             ring = np.c_[np.arange(len(posed[0])), np.roll(np.arange(len(posed[0])), -1)]
             faces.append((ring if signed_area(posed[0]) > 0 else ring[:, ::-1]) + len(parts))
         else:
-            canonical, own_faces = corresponding(manifold)
+            canonical, own_faces = corresponding(prior.templates)
             posed = [p @ s.linear.T + s.shape.centre for p, s in zip(canonical, own)]
             faces.append(own_faces + len(parts))
         parts += [number] * canonical.shape[1]
-        anchored.append(canonical[manifold.templates.exemplars].astype(np.float32))
+        anchored.append(canonical[prior.templates.exemplars].astype(np.float32))
         for (k, j), points, s in zip(places, posed, own):
             mirror = (
                 not (given or drawn)
-                and len(learner.classes) == 1
+                and len(trained.detector.classes) == 1
                 and bool(np.linalg.det(s.linear) < 0)
             )
             found.setdefault((k, 0 if structures else j + 1), []).append(
                 (points, mirror, s.shape, s.held_out)
             )
-    assert learner.course is not None
-    pyramids = dict(zip(learner.course.examples, learner.course.pyramids))
+    assert trained.trainer is not None
+    pyramids = dict(zip(trained.trainer.indices, trained.trainer.pyramids))
     specimens = [
         Specimen(
             examples[k].name + f" object {j}" * bool(j),
             np.concatenate([row[0] for row in rows]),
             rows[0][1],
             [row[2] for row in rows],
-            pyramids.get(examples[k]),
+            pyramids.get(k),
             rows[0][3],
             examples[k].scale,
         )
@@ -200,7 +211,7 @@ def _specimens(
     )
 
 
-def _as_drawn(outlined: Sequence[tuple[Example, Outlined]]) -> list[Array]:
+def _as_drawn(outlined: Sequence[tuple[Example, Annotation]]) -> list[Array]:
     """The vertices of polygons, if they were placed as landmarks: equally many, in like places."""
     rings = [s.item.curve * e.image.spacing for e, s in outlined if s.item.curve is not None]
     if len(rings) < max(len(outlined), 3) or len({len(ring) for ring in rings}) > 1:
@@ -235,10 +246,10 @@ def _profiles(specimen: Specimen, mean: Array, faces: Array, sampling_steps: Arr
 
 def _spot_learners(
     shown: Sequence[Specimen], mean: Array, sampling_steps: Array, rows: int
-) -> list[tuple[MLPTrainer, Array]]:
-    """For each scale a learner, and which of its rows are held out."""
+) -> list[MLPTrainer]:
+    """A trainer for each scale."""
 
-    def learner(sampling: float) -> tuple[MLPTrainer, Array]:
+    def learner(sampling: float) -> MLPTrainer:
         random, each = np.random.default_rng(0), rows // len(shown)
         parts = [
             spot_lesson(
@@ -253,21 +264,10 @@ def _spot_learners(
             if s.pyramid
         ]
         features, classes = map(np.concatenate, zip(*parts))
-        return MLPTrainer(features, classes, (128, 64)), np.repeat(
-            [s.held_out for s in shown], each
-        )
+        held_out = np.repeat([s.held_out for s in shown], each)
+        return MLPTrainer(Samples(features, classes, held_out), (128, 64))
 
     return in_threads(learner, sampling_steps)
-
-
-def _study(
-    spots: list[tuple[MLPTrainer, Array]], everything: bool, batches: list[int], steps: int
-) -> Solver[None]:
-    for done, batch in enumerate(batches if spots else []):
-        yield Progress("Learning the landmarks", done / len(batches))
-        in_threads(
-            lambda s, b=batch: s[0].study(np.flatnonzero(~s[1] | everything), steps, b), spots
-        )
 
 
 def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]:
@@ -277,8 +277,8 @@ def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]
     for specimen in held_out:
         assert specimen.pyramid is not None
         placements = [
-            match_templates(f.manifold.templates, [s], f.search.max_rotation)
-            for f, s in zip(trial.finder.classes, specimen.shapes)
+            match_templates(f.prior.templates, [s], f.search.max_rotation)
+            for f, s in zip(trial.detector.classes, specimen.shapes)
         ]
         pose = pose_of(trial.points.mean, specimen.points, specimen.mirror)
         weights = trial.points.weights(pose.inverse(specimen.points))[:3]

@@ -20,6 +20,9 @@ from ...core.runtime import Array, floats, in_threads
 from ...registration.transforms import Affine
 from .beliefs import LabelPosteriors
 
+RECIPE = "atlas-1"
+"""Names the normalisation of the atlases, and the features of the correction."""
+
 _ALONG = floats([-4, -2, -1, 1, 2, 4])
 _MOST_LABELS = 64
 

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from ...appearance.pyramid import normalised
+from ...core.archive import Archive
 from ...core.examples import Example
 from ...core.grid import Box, Grid, bounds, intersection, pad_box
 from ...core.image import Image
@@ -37,6 +38,24 @@ class Atlas:
     from_template: Affine
     portrait: Array
 
+    def write(self, archive: Archive) -> None:
+        archive.put(name=self.name, image=self.image, labels=self.labels, descriptor=self.portrait)
+        self.grid.write(archive / "grid")
+        transform = self.from_template
+        (archive / "from_template").put(linear=transform.linear, shift=transform.shift)
+
+    @classmethod
+    def read(cls, archive: Archive, ndim: int, values: int) -> "Atlas":
+        image, transform = archive.array("image", *[None] * ndim), archive / "from_template"
+        return cls(
+            archive.text("name"),
+            image,
+            archive.indices("labels", *image.shape, below=values),
+            Grid.read(archive / "grid", image.shape),
+            Affine(transform.array("linear", ndim, ndim), transform.array("shift", ndim)),
+            archive.any_array("descriptor"),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class AtlasSet:
@@ -49,6 +68,22 @@ class AtlasSet:
     values: Array
     template: Level
     fit: float
+
+    def write(self, archive: Archive) -> None:
+        archive.put(label_values=self.values)
+        (archive / "template").put(image=self.template.values, correlation=self.fit)
+        self.template.grid.write(archive / "template" / "grid")
+        for number, atlas in enumerate(self.atlases):
+            atlas.write(archive / "atlases" / number)
+
+    @classmethod
+    def read(cls, archive: Archive, ndim: int) -> "AtlasSet":
+        values, template = archive.array("label_values", None, of=int), archive / "template"
+        atlases = tuple(Atlas.read(own, ndim, len(values)) for own in archive.parts("atlases"))
+        archive.require(bool(atlases), "atlases")
+        image = template.array("image", *[None] * ndim)
+        mean = Level(image, Grid.read(template / "grid", image.shape))
+        return cls(atlases, values, mean, template.number("correlation"))
 
     @cached_property
     def cells(self) -> list[float]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...appearance.mlp import MLP, MLPTrainer
+from ...appearance.mlp import MLP, MLPTrainer, Samples, train_mlps
 from ...appearance.pyramid import Pyramid
+from ...appearance.training import EncoderSource
+from ...core.archive import Archive
 from ...core.examples import Example
 from ...core.grid import Box, bounds
 from ...core.image import Image
@@ -17,8 +19,9 @@ from ...core.runtime import Array
 from ...registration.texture import Level
 from ...registration.transforms import Affine
 from ...shapes.starts import Start
+from ..contract import Estimator
 from .beliefs import LabelPosteriors
-from .correction import Border, borders, corrected, lesson
+from .correction import RECIPE, Border, borders, corrected, lesson
 from .fusion import Fused, fuse
 from .library import Atlas, AtlasSet, collect, grey
 from .warping import Warped, sound, warp_all
@@ -26,6 +29,8 @@ from .warping import Warped, sound, warp_all
 _LEFT_OUT_CELLS = 24_000_000
 """The budget for leaving atlases out: cells, times the atlases registered to them."""
 _ROWS = 400_000
+_FIRST_BATCH_SIZES = (256,) * 3 + (512,) * 3 + (1024,) * 2
+_SECOND_BATCH_SIZES = (512,) * 3 + (1024,) * 2 + (2048,) * 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +40,42 @@ class AtlasModel:
     library: AtlasSet
     correction: MLP | None
     trust: float
+    tiling = None
+    gives_landmarks = False
+
+    @classmethod
+    def train(
+        cls,
+        examples: Sequence[Example],
+        structures: bool,
+        options: AtlasTrainingOptions,
+        encoder: EncoderSource,
+    ) -> Solver["AtlasModel"]:
+        return train(examples, structures, options)
+
+    def segment(
+        self, image: Image, starts: Sequence[Start] | None, options: AtlasOptions, pins: Array
+    ) -> Solver[Result]:
+        return segment(image, self, starts, options, pins)
+
+    def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
+        """Atlases can judge only the labels that they voted for."""
+        return list(objects)
+
+    def write(self, archive: Archive) -> None:
+        archive.put(recipe=RECIPE, trust=self.trust)
+        self.library.write(archive)
+        if self.correction is not None:
+            self.correction.write(archive / "correction")
+
+    @classmethod
+    def read(cls, archive: Archive, ndim: int) -> "AtlasModel":
+        archive.check_recipe(RECIPE)
+        correction = MLP.read(archive / "correction", 1) if archive.has("correction") else None
+        return cls(AtlasSet.read(archive, ndim), correction, archive.number("trust"))
 
 
-Body = AtlasModel
+ESTIMATOR: type[Estimator] = AtlasModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,21 +110,17 @@ def train(
             features, inside = lesson(
                 border, atlas.labels == index, _ROWS // len(cases) // (count - 1), random
             )
-            parts.append((features, inside[:, None], np.full(len(inside), number % 4 == 1)))
-    features, classes, held_out = map(np.concatenate, zip(*parts))
-    learner = MLPTrainer(features, classes, (96, 48))
-    for done, batch in enumerate([256] * 3 + [512] * 3 + [1024] * 2):
-        yield Progress("Learning to correct", 0.75 + done / 50)
-        learner.study(np.flatnonzero(~held_out), 200, batch)
+            parts.append(Samples(features, inside[:, None], np.full(len(inside), number % 4 == 1)))
+    trainer = MLPTrainer(Samples.join(parts), (96, 48))
+    stage = "Learning to correct"
+    yield from subtask(train_mlps([trainer], _FIRST_BATCH_SIZES, 200, stage, False), 0.75, 0.9)
     trusts = (0.0, 0.4, 0.7, 1.0)
     wrong = [
-        sum(_errors(library, learner.network(), trust, *case) for case in cases[1::4])
+        sum(_errors(library, trainer.mlp(), trust, *case) for case in cases[1::4])
         for trust in trusts
     ]
-    for batch in [512] * 3 + [1024] * 2 + [2048] * 3:
-        yield Progress("Learning to correct", 0.95)
-        learner.study(np.arange(len(held_out)), 120, batch)
-    return AtlasModel(library, learner.network(), trusts[int(np.argmin(wrong))])
+    yield from subtask(train_mlps([trainer], _SECOND_BATCH_SIZES, 120, stage, True), 0.92, 1)
+    return AtlasModel(library, trainer.mlp(), trusts[int(np.argmin(wrong))])
 
 
 def _level(atlas: Atlas) -> Level:

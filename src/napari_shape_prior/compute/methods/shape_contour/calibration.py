@@ -1,117 +1,114 @@
-"""Find out on held-out examples how far to trust each part of appearance, and the prior."""
+"""Fit the weights of the energy on held-out objects, both as they are and partly hidden.
+
+The objects are detected from clicks, as they will be later. The weights are those of a logistic
+regression, from the terms of the energy around those first contours to the true masks.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import LinearConstraint, minimize
 from scipy.special import expit
 
-from ...appearance.samples import Specimen
-from ...appearance.training import Course
-from ...core.grid import box_between
-from ...core.image import Image
+from ...appearance.prediction import MAX_LOGIT
 from ...core.options import ContourOptions
+from ...core.progress import Solver
 from ...core.runtime import Array
-from ...detection.candidates import Locator
-from ...detection.model import USUAL_WEIGHTS, ManifoldModel, ObjectClass, Sight
-from ...detection.search import Habits
+from ...detection.detector import detect_in
+from ...detection.validation import ValidationImage
 from ...shapes.starts import Start, click
-from .energy import ModelGuide, members_of
+from .energy import TERMS, ModelForces
 
-_MOST_IMAGES = 12
-_MOST_OBJECTS = 120
-
-
-def tuned(
-    trial: ManifoldModel, classes: Sequence[ObjectClass], course: Course
-) -> list[ObjectClass]:
-    """``classes`` with the habits and weights under which ``trial`` does best on the held out."""
-    shown = [k for k, row in enumerate(course.specimens) if any(s.held_out for s in row)]
-    shown = shown[:_MOST_IMAGES]
-    views = [trial.look(course.pyramids[k]) for k in shown]
-    done = []
-    for number, family in enumerate(classes):
-        rows = [[s for s in course.specimens[k] if s.family == number] for k in shown]
-        sights = [view[number] for view in views]
-        habits = _habits(family.habits, sights, rows)
-        judged = replace(trial.classes[number], habits=habits)
-        cases: list[tuple[Array, Array, float]] = []
-        for k, sight, row in zip(shown, sights, rows):
-            if len(cases) < _MOST_OBJECTS // len(classes) + 4 and any(s.held_out for s in row):
-                cases += _cases(course.examples[k].image, replace(sight, family=judged), row)
-        weights = USUAL_WEIGHTS
-        if cases:
-            columns, inside, qualities = zip(*cases)
-            weights = _weights(np.concatenate(columns), np.concatenate(inside), len(cases))
-            habits = replace(habits, quality=float(np.median(qualities)))
-        done.append(replace(family, habits=habits, weights=weights))
-    return done
+PROJECTIONS = ("local", "paper")
+SHAPES_ONLY_WEIGHTS = np.array([0.5, 0.0, 0.0, 1.0, 4.0, 0.0, 2.0, 0.0])
+"""In the order of ``TERMS``. With no appearance, the prior must be able to overrule the image."""
+_USUAL_WEIGHTS = np.array([0.4, 0.4, 0.3, 0.2, 0.8, 2.0, 1.0, 0.0])
+_DEVIATIONS = np.array([0.08, 0.08, 0.1, 0.5, 1.0, 3.0, 0.7, 0.03])
+"""A Gaussian prior over the weights. A few held-out images say little about the classifiers, whose
+logits are nearly calibrated, and a bias would only copy the habits of whoever outlined them."""
+_PIXELS_PER_OBJECT = 20
+"""As evidence against that prior, an object's correlated pixels count as so many."""
+_BOUNDS = [(0, None)] * (len(TERMS) - 1) + [(None, None)]
+_MAX_PRIOR = 0.75
+"""Of the data term where both classifiers are sure. So an abnormal object keeps its outline."""
+_MAX_OBJECTS, _MAX_PIXELS = 40, 80_000
+"""For each of the plain and the occluded images, and in all."""
+_MIN_DICE = 0.6
+"""An object that is detected worse is a mistake of the detector, which no weight mends."""
 
 
-def _habits(habits: Habits, sights: Sequence[Sight], rows: Sequence[Sequence[Specimen]]) -> Habits:
-    """Measure how often the region part is wrong, away from the boundary, around each object."""
-    errors = []
-    for sight, row in zip(sights, rows):
-        grid, boundary = sight.grid, sight.family.boundary
-        nearest, boxes = np.full(grid.shape, np.inf, np.float32), []
-        for specimen in row:
-            shape = specimen.shape
-            low, high = (
-                shape.boundary.min(0) - shape.inradius,
-                shape.boundary.max(0) + shape.inradius,
-            )
-            boxes.append(box := box_between(grid.indices(low), grid.indices(high) + 1, grid.shape))
-            np.minimum(nearest[box], shape.at(grid.part(box).positions()), out=nearest[box])
-        margin = (
-            max(boundary / 2, 2 * grid.step[0]) if habits.recurring else boundary + grid.step[0]
-        )
-        for specimen, box in zip(row, boxes):
-            if specimen.held_out:
-                false = (sight.inside[box] > 0) & (nearest[box] > margin)
-                missed = (sight.inside[box] < 0) & (nearest[box] < -margin)
-                errors.append(
-                    np.array([false.sum(), missed.sum()]) * grid.step.prod() / specimen.shape.volume
-                )
-    if not errors:
-        return habits
-    false, missed = np.quantile(errors, 0.65, axis=0)
-    return replace(habits, sure_inside=bool(false < 0.012), sure_outside=bool(missed < 0.012))
+def fit_weights(
+    plain: Sequence[ValidationImage], occluded: Sequence[ValidationImage], index: int
+) -> Solver[dict[str, Array]]:
+    """For each way of projecting, the weights of the class with an ``index``."""
+    cases: list[tuple[Array, Array]] = []
+    for images in (plain, occluded):
+        limit = len(cases) + _MAX_OBJECTS
+        for one in images:
+            if len(cases) < limit:
+                cases += yield from _cases(one, index, limit - len(cases))
+    if not cases:
+        return dict.fromkeys(PROJECTIONS, _USUAL_WEIGHTS)
+    terms = np.concatenate([own for own, _ in cases], 1)
+    inside = np.concatenate([own for _, own in cases])
+    return {way: _regress(own, inside, len(cases)) for way, own in zip(PROJECTIONS, terms)}
 
 
-def _cases(image: Image, sight: Sight, row: Sequence[Specimen]) -> list[tuple[Array, Array, float]]:
-    """Search from a click in each object. For each held-out one that is found: the terms of the
-    force near its outline, which of those cells are truly inside, and the quality of the fit."""
-    row = row[: 2 * _MOST_OBJECTS]
-    clicks = [
-        click(k + 1, s.shape.innermost / image.spacing, image.shape) for k, s in enumerate(row)
+def _cases(one: ValidationImage, index: int, count: int) -> Solver[list[tuple[Array, Array]]]:
+    """For held-out objects: the terms (projections, pixels, terms), and which pixels are inside."""
+    image = one.annotated.image
+    own = [a for a in one.annotated.annotations if a.class_index == index]
+    own = sorted(own, key=lambda annotation: not annotation.held_out)[:count]
+    if not any(annotation.held_out for annotation in own):
+        return []
+    starts = [
+        Start(click(k, a.shape.innermost / image.spacing, image.shape), image.spacing)
+        for k, a in enumerate(own, 1)
     ]
-    starts = [Start(item, image.spacing) for item in clicks]
-    found = Locator(sight.family.search, sight.evidence, sight.boundary, starts).from_starts()
-    guide = ModelGuide(image, members_of(found, sight, starts), ContourOptions())
-    contours = guide.begin()
-    held = [k for k, specimen in enumerate(row) if specimen.held_out]
-    cases = []
-    for k, terms in zip(held, guide.terms(contours, held)):
-        grid, fitted = contours[k].grid, contours[k].phi < 0
-        true = row[k].shape.at(grid.positions()) < 0
-        if 2 * (true & fitted).sum() > 0.7 * (
-            fitted.sum() + row[k].shape.volume / grid.step.prod()
+    detections = yield from detect_in(one.maps[index], starts)
+    forces = ModelForces(image, detections, np.empty(0), ContourOptions())
+    contours, truths = forces.begin(), {}
+    for k, annotation in enumerate(own):
+        contour = contours[k]
+        true, found = annotation.shape.at(contour.grid.positions()) < 0, contour.phi < 0
+        true_pixels = annotation.shape.volume / contour.grid.step.prod()
+        if annotation.held_out and 2 * (true & found).sum() > _MIN_DICE * (
+            found.sum() + true_pixels
         ):
-            columns = np.stack([column[terms.probed] for column in terms.columns()], 1)
-            cases.append((columns, true[terms.probed], guide.members[k].quality))
+            truths[k] = true
+    rows, cases = list(truths), []
+    priors = zip(*(forces.priors(contours, rows, way) for way in PROJECTIONS))
+    for k, fields, projections in zip(rows, forces.fields(contours, rows), priors):
+        undecided = fields.probed | (fields.hidden > 0.5)
+        terms = [fields.terms(projection)[:, undecided].T for projection in projections]
+        cases.append((np.array(terms), truths[k][undecided]))
     return cases
 
 
-def _weights(columns: Array, inside: Array, objects: int) -> Array:
-    """Logistic regression with no negative weight, drawn to the usual ones if objects are few."""
-    gap = len(inside) // 60_000 + 1
-    columns, inside, pull = columns[::gap].astype(float), inside[::gap], 0.004 / objects
+def _regress(terms: Array, inside: Array, objects: int) -> Array:
+    """Logistic regression within bounds, drawn to the usual weights if objects are few."""
+    gap = len(inside) // _MAX_PIXELS + 1
+    terms, inside, shrinkage = (
+        terms[::gap].astype(float),
+        inside[::gap],
+        1 / (2 * _PIXELS_PER_OBJECT * objects),
+    )
 
     def loss(weights: Array) -> tuple[float, Array]:
-        odds, off = columns @ weights, weights - USUAL_WEIGHTS
-        value = np.logaddexp(0, np.where(inside, -odds, odds)).mean() + pull * off @ off
-        return value, columns.T @ (expit(odds) - inside) / len(inside) + 2 * pull * off
+        logits, off = terms @ weights, (weights - _USUAL_WEIGHTS) / _DEVIATIONS
+        value = np.logaddexp(0, np.where(inside, -logits, logits)).mean() + shrinkage * off @ off
+        return value, terms.T @ (expit(logits) - inside) / len(
+            inside
+        ) + 2 * shrinkage * off / _DEVIATIONS
 
-    bounds = [(0.02, 2)] * 2 + [(0, 12)] * 3 + [(-0.5, 0.5)]
-    return minimize(loss, USUAL_WEIGHTS, jac=True, bounds=bounds).x
+    sure_data = MAX_LOGIT * np.isin(TERMS, ("regions", "boundary"))
+    data_wins = LinearConstraint(_MAX_PRIOR * sure_data - np.isin(TERMS, ("near", "far")), 0)
+    return minimize(
+        loss,
+        _USUAL_WEIGHTS,
+        jac=True,
+        bounds=_BOUNDS,
+        constraints=data_wins,
+        method="SLSQP",
+        tol=1e-8,
+    ).x

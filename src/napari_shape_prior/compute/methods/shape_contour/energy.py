@@ -1,11 +1,16 @@
-"""The force that a manifold model puts on contours, whether level sets or snakes.
+"""The energy that level sets and snakes descend with a model. For an object S among rivals::
 
-In log odds that a cell belongs to an object::
+    E(S) = -integral over S of tanh(logit / 4) + smoothing * length(S)
 
-    regions + boundary + prior + rivals
+    logit = v * (w_regions * regions + w_boundary * boundary) + (1 - v) * w_guess * regions
+            - (w_near * tanh(phi) + (w_far + (1 - v) * w_hidden) * tanh(phi / 4))
+            - w_overlap * rivals + bias
 
-Each term has a weight that training found on held-out examples. Where the image is clear the
-prior is silent, so that an abnormal object keeps its outline.
+The first line is the data term, with the visibility v. Where a rival of the same class already
+explains a pixel, ``regions`` is silent. The second line is the paper's prior. ``phi`` is the signed
+distance to the projection, which stands for ``sum_i lambda_i phi_i``, the derivative of
+``sum_i lambda_i d(S_i, S)^2``; its weights play the part of the paper's alpha. The tanh functions
+bound what any one pixel can cost. The projection is renewed each time that the contour has moved.
 """
 
 from collections.abc import Sequence
@@ -13,199 +18,189 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...appearance.boundary import Probes, place_on, sampling_step
-from ...contours.classic import edge_force
+from ...appearance.boundary import Probes, sampling_step
 from ...contours.contour import Contour, Window
-from ...contours.narrow_band import Force
+from ...contours.narrow_band import BAND, Force
 from ...core.filters import blur
 from ...core.grid import intersecting_pairs
 from ...core.image import Image
 from ...core.interpolation import gradient_at, unit_vectors
 from ...core.options import ContourOptions
-from ...core.runtime import Array, in_threads
-from ...detection.candidates import Located
-from ...detection.model import Sight
-from ...shapes.distance import SignedDistance, reinitialise
-from ...shapes.matching import fit_outlines
-from ...shapes.starts import Start
+from ...core.runtime import Array, floats
+from ...detection.detector import ClassMaps, Detection
+from ...detection.outlines import canonical_place
+from ...shapes.distance import SignedDistance
 from ...shapes.templates import Placements
 
+TERMS = ("regions", "boundary", "guess", "near", "far", "hidden", "overlap", "bias")
+"""The names of the weights, in the order of ``Fields.terms``."""
+PRIOR_TERMS = np.isin(TERMS, ("near", "far", "hidden"))
+
 _PROBED = 3.0
-CLEAR = 3.0
-"""The log odds beyond which appearance starts to overrule the prior."""
-
-
-@dataclass(eq=False)
-class Member:
-    """An object being segmented, and its projection onto the manifold as it stands.
-
-    ``extra`` is its outline where the image is clear and no template reaches. A contour sets out
-    from ``drawn``, if given, and otherwise from those two.
-    """
-
-    label: int
-    sight: Sight
-    fit: Placements
-    quality: float
-    extra: SignedDistance | None = None
-    drawn: Start | None = None
-
-
-def members_of(found: Located | None, sight: Sight, starts: Sequence[Start]) -> list[Member]:
-    """What a search found. Objects beyond those of the starts get the label 0."""
-    if found is None:
-        return []
-    labels = [start.label for start in starts] + [0] * len(found.placements)
-    return [
-        Member(labels[k], sight, found.placements[k : k + 1], float(quality), found.extras.get(k))
-        for k, quality in enumerate(found.quality)
-    ]
+"""In pixels of a contour's grid: the band in which the boundary classifier is asked."""
+_BEYOND_BAND = 4.0
+"""The boundary classifier's logit is continued beyond that band with this value."""
+_FAR = 4.0
+"""In sampling steps: the range of the prior's second term."""
+_LOGIT_SCALE = 4.0
+_CURVATURE = 0.25
+"""In pixels: the weight of the length, at a smoothing of 1."""
+_MARGIN = 6
+"""In sampling steps, around a contour's first outline."""
+_NORMAL_BLUR = 1.2
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
-    """The terms of the force on one contour's grid, and where the boundary part was asked."""
+class Fields:
+    """All that the energy depends on but the projection, on one contour's grid.
 
-    inside: Array
-    core: Array
+    ``probed`` is where the boundary classifier was asked. ``rivals`` is 1 inside other objects.
+    ``sampling`` is the object's unit of length.
+    """
+
+    regions: Array
     boundary: Array
     probed: Array
-    prior: Array
-    rival: Array
+    hidden: Array
+    rivals: Array
+    sampling: float
 
-    def columns(self) -> list[Array]:
-        """What the weights multiply. Distances are in grains."""
-        ceded = np.clip(self.prior - self.rival, 0, 3) * (self.rival < 1)
-        near, far = np.tanh(-self.prior), np.tanh(-self.prior / 4)
-        return [self.inside, self.boundary, near, far, -ceded, np.ones_like(near)]
+    def terms(self, projection: Array) -> Array:
+        """What the weights multiply, as (terms, *shape), given the projection's signed distance."""
+        visible, phi = 1 - self.hidden, projection / np.float32(self.sampling)
+        far = -np.tanh(phi / np.float32(_FAR))
+        return np.array([
+            visible * self.regions,
+            visible * self.boundary,
+            self.hidden * self.regions,
+            -np.tanh(phi),
+            far,
+            self.hidden * far,
+            -self.rivals,
+            np.ones_like(phi),
+        ])  # fmt: skip
 
 
-class ModelGuide:
+class ModelForces:
+    """The forces on the contours of some detections. ``weights`` has a row for each class.
+
+    ``projections`` are those of the contours as they stood when their force was last asked for.
+    """
+
     rounds = 8
-    least_rounds = 1
 
-    def __init__(self, image: Image, members: list[Member], options: ContourOptions) -> None:
-        self.image, self.members, self.options = image, members, options
-        self._asked = False
+    def __init__(
+        self, image: Image, detections: Sequence[Detection], weights: Array, options: ContourOptions
+    ) -> None:
+        self._image, self._detections = image, detections
+        self._weights, self._options = weights, options
+        self.projections = [detection.projection for detection in detections]
+        self._has_moved = False
 
     def begin(self) -> list[Contour]:
-        def outline(member: Member) -> Contour:
-            fit, sampling = member.fit, float(sampling_step(member.fit.inradius)[0])
-            extra = member.drawn.shape if member.drawn else member.extra
-            boundary = (
-                fit.boundary[0]
-                if extra is None
-                else np.concatenate([fit.boundary[0], extra.boundary])
-            )
-            box = self.image.around(boundary.min(0) - 6 * sampling, boundary.max(0) + 6 * sampling)
-            window = Window(self.image, box, self.image.stride(sampling))
-            level = fit.render(0, window.grid)
-            if extra is not None:
-                level = np.minimum(
-                    np.inf if member.drawn else level, extra.at(window.grid.positions())
-                )
-            return Contour.at_zero(member.label, window, level)
+        return [self._first_contour(detection) for detection in self._detections]
 
-        return list(map(outline, self.members))
+    def _first_contour(self, detection: Detection) -> Contour:
+        projection, shape = detection.projection, detection.shape
+        step = float(sampling_step(projection.inradius)[0])
+        points = projection.boundary[0] if shape is None else shape.boundary
+        box = self._image.around(points.min(0) - _MARGIN * step, points.max(0) + _MARGIN * step)
+        window = Window(self._image, box, self._image.stride(step))
+        if shape is None:
+            return Contour.at_zero(detection.label, window, projection.render(0, window.grid))
+        band = np.float32(BAND * window.grid.step.max())
+        return Contour(
+            detection.label, window, np.clip(shape.at(window.grid.positions()), -band, band)
+        )
 
     def forces(self, contours: Sequence[Contour], moving: Sequence[int]) -> list[Force]:
-        changed = [k for k in moving if self._asked or self.members[k].extra is not None]
-        self.reproject(contours, changed)
-        self._asked = True
-        terms = self.terms(contours, moving)
-        return [self._force(self.members[k], own, contours[k]) for k, own in zip(moving, terms)]
+        if self._has_moved:
+            self._project_again(contours, moving)
+        self._has_moved = True
+        priors = self.priors(contours, moving, self._options.projection)
+        forces = []
+        for k, fields, prior in zip(moving, self.fields(contours, moving), priors):
+            weights = self._weights[self._detections[k].maps.index]
+            weights = floats(np.where(PRIOR_TERMS, self._options.prior, 1) * weights)
+            logit = np.tensordot(weights, fields.terms(prior), 1)
+            speed = np.clip(np.tanh(logit / _LOGIT_SCALE) + self._options.balloon, -1, 1)
+            curvature = _CURVATURE * self._options.smoothing * contours[k].grid.step.min()
+            forces.append(Force(floats(speed), curvature))
+        return forces
 
-    def _by_sight(self, rows: Sequence[int]) -> dict[Sight, list[int]]:
-        groups: dict[Sight, list[int]] = {}
+    def by_class(self, rows: Sequence[int]) -> dict[ClassMaps, list[int]]:
+        groups: dict[ClassMaps, list[int]] = {}
         for k in rows:
-            groups.setdefault(self.members[k].sight, []).append(k)
+            groups.setdefault(self._detections[k].maps, []).append(k)
         return groups
 
-    def reproject(self, contours: Sequence[Contour], moving: Sequence[int]) -> None:
-        """Project each contour onto the manifold, starting from its last projection."""
-        for rows in self._by_sight(moving).values():
-            placements = Placements.join([self.members[k].fit for k in rows])
-            placements = fit_outlines(placements, [contours[k].shape for k in rows], (0.2, 0.2))
+    def _project_again(self, contours: Sequence[Contour], moving: Sequence[int]) -> None:
+        for maps, rows in self.by_class(moving).items():
+            earlier = Placements.join([self.projections[k] for k in rows])
+            shapes = [contours[k].shape for k in rows]
+            found = maps.object_class.prior.project(shapes, maps.evidence.visible, earlier)
             for row, k in enumerate(rows):
-                self.members[k].fit = placements[row : row + 1]
+                self.projections[k] = found[row : row + 1]
 
-    def terms(self, contours: Sequence[Contour], moving: Sequence[int]) -> list[Terms]:
-        placements = [member.fit for member in self.members]
+    def priors(
+        self, contours: Sequence[Contour], rows: Sequence[int], projection: str
+    ) -> list[Array]:
+        """The signed distance to each contour's projection, on its grid."""
+        placed = {k: self.projections[k] for k in rows}
+        for maps, own in self.by_class(rows).items() if projection == "paper" else ():
+            shapes: list[SignedDistance] = [contours[k].shape for k in own]
+            poses = Placements.join([placed[k] for k in own])
+            found = maps.object_class.prior.project_as_paper(shapes, poses, maps.evidence.visible)
+            placed.update(zip(own, found))
+        return [placed[k].render(0, contours[k].grid) for k in rows]
+
+    def fields(self, contours: Sequence[Contour], rows: Sequence[int]) -> list[Fields]:
         low = np.array([contour.grid.origin for contour in contours])
         high = np.array([contour.grid.end for contour in contours])
         near: list[list[int]] = [[] for _ in contours]
         for i, j in intersecting_pairs(low, high).tolist():
             near[i].append(j)
             near[j].append(i)
+        found = {k: self._fields(contours, k, near[k]) for k in rows}
+        for maps, own in self.by_class(rows).items():
+            if (classifier := maps.evidence.classifier) is not None:
+                probes = [self._probes(contours[k], found[k], self.projections[k]) for k in own]
+                logits = classifier.logits(Probes.join(probes))
+                for k, part in zip(own, np.split(logits, np.cumsum(list(map(len, probes))))):
+                    found[k].boundary[found[k].probed] = part
+        return [found[k] for k in rows]
 
-        papers: dict[int, SignedDistance] = {}
-        if self.options.projection == "paper":
-            for k in moving:
-                whole = SignedDistance(
-                    reinitialise(contours[k].phi, contours[k].grid.step), contours[k].grid
-                )
-                papers[k] = self.members[k].sight.family.manifold.paper_projection(
-                    whole, placements[k]
-                )
+    def _fields(self, contours: Sequence[Contour], k: int, near: Sequence[int]) -> Fields:
+        """The fields of contour ``k``, with the boundary classifier's band yet to be filled in."""
+        contour, maps = contours[k], self._detections[k].maps
+        grid, evidence, pixel = contour.grid, maps.evidence, contour.grid.step.min()
+        rivals, explained = np.zeros((2, *grid.shape), np.float32)
+        for j in near:
+            other = contours[j]
+            box = grid.around(other.grid.origin, other.grid.end)
+            covered = np.clip(0.5 - other.grid.resample(other.phi, grid.part(box)) / pixel, 0, 1)
+            np.maximum(rivals[box], covered, out=rivals[box])
+            if self._detections[j].maps is maps:
+                np.maximum(explained[box], covered, out=explained[box])
+        hidden = np.zeros(grid.shape, np.float32)
+        if evidence.visibility is not None:
+            hidden = 1 - evidence.grid.resample(evidence.visibility, grid)
+        beyond = _BEYOND_BAND if evidence.classifier else 0.0
+        return Fields(
+            evidence.grid.resample(evidence.inside_logits, grid) * (1 - explained),
+            floats(np.where(contour.phi < 0, beyond, -beyond)),
+            np.abs(contour.phi) < _PROBED * pixel,
+            hidden,
+            rivals,
+            float(sampling_step(self.projections[k].inradius)[0]),
+        )
 
-        def survey(k: int) -> tuple[Terms, Probes]:
-            contour, sight, fit = contours[k], self.members[k].sight, placements[k]
-            grid, sampling = contour.grid, float(sampling_step(fit.inradius)[0])
-            positions = grid.positions()
-            prior = papers[k].at(positions) if papers else fit.render(0, grid)
-            rival = np.full(grid.shape, np.inf, np.float32)
-            close = contour.phi < contour.phi.max()
-            for j in near[k]:
-                theirs = placements[j].distance(np.zeros(1), positions[close][None])[0]
-                rival[close] = np.minimum(rival[close], theirs)
-            probed = np.abs(contour.phi) < _PROBED * grid.step.max()
-            cells = np.argwhere(probed).astype(np.float32)
-            guide = blur(
-                0.5 * contour.phi
-                + (1 - 0.5) * np.clip(prior, contour.phi.min(), contour.phi.max()),
-                1.2 * grid.step.min() / grid.step,
-            )
-            normals = unit_vectors(gradient_at(guide, cells) / grid.step)
-            place = place_on(fit, 0, positions[probed] - prior[probed][:, None] * normals, normals)
-            probes = Probes(positions[probed], normals, np.full(len(cells), sampling), place)
-            inside, core = (sight.grid.resample(odds, grid) for odds in (sight.inside, sight.core))
-            return Terms(
-                inside, core, core.copy(), probed, prior / sampling, rival / sampling
-            ), probes
-
-        surveyed = dict(zip(moving, in_threads(survey, moving, cells=contours[0].phi.size)))
-        for sight, rows in self._by_sight(moving).items():
-            if sight.boundary is not None:
-                odds = sight.boundary.log_odds(Probes.join([surveyed[k][1] for k in rows]))
-                ends = np.cumsum([len(surveyed[k][1].sampling) for k in rows])
-                for k, part in zip(rows, np.split(odds, ends)):
-                    surveyed[k][0].boundary[surveyed[k][0].probed] = part
-        return [surveyed[k][0] for k in moving]
-
-    def _force(self, member: Member, terms: Terms, contour: Contour) -> Force:
-        weights = member.sight.family.weights
-        inside, boundary, near, far, ceded, bias = (w * c for w, c in zip(weights, terms.columns()))
-        habits = member.sight.family.habits
-        sure = np.minimum(terms.inside, terms.boundary) * habits.sure_inside
-        sure = np.maximum(sure, -np.maximum(terms.inside, terms.boundary) * habits.sure_outside)
-        clear = np.clip((sure - CLEAR) / 2, 0, 1)
-        odds = inside + boundary + bias + self.options.prior * (near + far)
-        odds += clear * (terms.inside - odds) + ceded
-        # What the region part found clear stays, although no template reaches there.
-        if member.extra is not None:
-            far_out = np.clip(terms.prior - 1.5, 0, 1) * (
-                member.extra.at(contour.grid.positions()) < 1
-            )
-            odds += far_out * ((terms.inside + terms.boundary) / 2 - odds)
-        taken = (terms.prior > 1) & (terms.rival < terms.prior) & (terms.rival < 3)
-        odds[taken] = np.minimum(odds[taken], -4)
-        # Beyond the probed band only clear background moves the front; elsewhere it waits.
-        waiting = np.where((contour.phi < 0) & (odds > -3), 4, -4)
-        odds = np.where(terms.probed, odds, waiting)
-        tension = 0.25 * self.options.smoothing * contour.grid.step.min()
-        push = np.clip(np.tanh(odds / 4) + self.options.balloon, -1, 1).astype(np.float32)
-        if member.sight.boundary is not None:
-            return Force(push, tension)
-        edges = edge_force(contour.window.read(), contour.grid.step, "edges", self.options)
-        assert edges.advection is not None
-        return Force(push, 2 * tension, edges.stop, 0.15 * edges.advection)
+    @staticmethod
+    def _probes(contour: Contour, fields: Fields, projection: Placements) -> Probes:
+        grid, indices = contour.grid, floats(np.argwhere(fields.probed))
+        smooth = blur(contour.phi, _NORMAL_BLUR * grid.step.min() / grid.step)
+        normals = unit_vectors(gradient_at(smooth, indices) / floats(grid.step))
+        positions = floats(grid.positions(indices))
+        nearest = positions - contour.phi[fields.probed][:, None] * normals
+        place = canonical_place(projection, nearest[None], normals[None])[0]
+        return Probes(positions, normals, np.full(len(indices), fields.sampling), place)

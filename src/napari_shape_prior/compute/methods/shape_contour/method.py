@@ -1,128 +1,116 @@
-"""Segment with a manifold model: look, search, let the contours settle, and score them."""
+"""Segment with a shape manifold: detect the objects, evolve their contours, and score them."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from ...appearance.training import EncoderSource
 from ...contours import solve
-from ...contours.contour import Contour
+from ...core.archive import Archive
+from ...core.examples import Example
 from ...core.image import Image
-from ...core.options import ContourOptions
-from ...core.progress import Solver, finish, subtask
-from ...core.results import Object, Result, without_overlap
+from ...core.options import ContourOptions, ManifoldOptions
+from ...core.progress import Solver, shown_as, subtask
+from ...core.results import Object, Result
 from ...core.runtime import Array
-from ...detection.detector import find
-from ...detection.model import ManifoldModel, Sight
-from ...detection.scoring import judge, scored
-from ...detection.training import train
-from ...pipeline.tiles import SIDE, tiled
+from ...detection.detector import detect
+from ...detection.model import Detector
+from ...detection.scoring import score_outlines, scored
+from ...detection.training import train_without_held_out
 from ...shapes.starts import Start
 from ...shapes.templates import Placements
-from .energy import Member, ModelGuide
+from ..contract import Estimator, Tiling
+from .calibration import PROJECTIONS, SHAPES_ONLY_WEIGHTS, fit_weights
+from .energy import TERMS, ModelForces
 
-Body = ManifoldModel
-__all__ = ["Body", "judge", "segment", "train"]
-
-_MANY_STARTS = 600
-
-
-def segment(
-    image: Image,
-    model: ManifoldModel,
-    starts: Sequence[Start] | None,
-    options: ContourOptions,
-    pins: Array,
-) -> Solver[Result]:
-    """Outline the object at each start, or without starts every object that the model finds."""
-    habits = model.classes[0].habits
-    cells = np.prod(image.spacing * image.shape / model.step)
-    crowded = starts is None or len(starts) > _MANY_STARTS
-    if (
-        crowded
-        and not habits.recurring
-        and not len(pins)
-        and cells > 2.5 * SIDE[image.ndim] ** image.ndim
-    ):
-        solve_tile = partial(_segment, model=model, options=options, pins=pins)
-        margin = model.classes[0].search.reach + model.context / 2
-        return tiled(image, starts, solve_tile, model.step, margin, not habits.overlapping)
-    return _segment(image, starts, model, options, pins)
+_FIRST_STAGE, _CALIBRATED = 0.68, 0.72
+"""Shares of the progress bar."""
 
 
-def _segment(
-    image: Image,
-    starts: Sequence[Start] | None,
-    model: ManifoldModel,
-    options: ContourOptions,
-    pins: Array,
-) -> Solver[Result]:
-    move = solve.mover(options, image.ndim, solve.pins_by_label(starts or [], pins))
-    members = yield from subtask(find(image, model, starts, options), 0, 0.5)
-    guide = ModelGuide(image, members, options)
-    contours = yield from solve.watched(guide, move, partial(solve.outlines_of, image.shape))
-    found = [(m, _object(m, contour)) for m, contour in zip(members, contours) if m.label]
-    found = _rescued(image, found, starts or [], options)
-    problems = [
-        f"The outline of start {item.label} vanished: the model sees only background there. "
-        "Start on an object, or add examples that look like it."
-        for _, item in found
-        if starts is not None and not item.mask.any()
-    ]
-    groups: dict[Sight, list[tuple[Member, Object]]] = {}
-    for member, item in found:
-        if item.mask.any():
-            groups.setdefault(member.sight, []).append((member, item))
-    objects = []
-    for sight, group in groups.items():
-        objects += scored(
-            image, sight, [item for _, item in group], Placements.join([m.fit for m, _ in group])
-        )
-    exclusive = not model.classes[0].habits.overlapping
-    return solve.finished(
-        image.shape, objects, exclusive, solve.topology_of(options) == "merge", problems
-    )
+@dataclass(frozen=True, eq=False)
+class ShapeContourModel:
+    """``weights`` has, for each way of projecting, the energy's weights as (classes, terms)."""
 
+    detector: Detector
+    weights: Mapping[str, Array]
+    gives_landmarks = False
 
-def _object(member: Member, contour: Contour) -> Object:
-    item = contour.to_object()
-    return item.largest_part() if member.sight.family.habits.connected else item
-
-
-def _rescued(
-    image: Image,
-    found: list[tuple[Member, Object]],
-    starts: Sequence[Start],
-    options: ContourOptions,
-) -> list[tuple[Member, Object]]:
-    """Where the model makes little or nothing of a click, outline what stands out there.
-
-    The user says that there is an object, and it may be unlike any example. Its scores show that.
-    """
-    clicks = {start.label: start for start in starts if start.is_click}
-    if not clicks:
-        return found
-    items = [item for _, item in found]
-    exclusive = not found[0][0].sight.family.habits.overlapping
-    lost = set()
-    for (member, _), item in zip(found, without_overlap(items) if exclusive else items):
-        if item.label in clicks:
-            family = member.sight.family
-            astray = not item.within(clicks[item.label].box).any() and (
-                exclusive or member.quality < 0.6 * family.habits.quality
+    @classmethod
+    def train(
+        cls,
+        examples: Sequence[Example],
+        structures: bool,
+        options: ManifoldOptions,
+        encoder: EncoderSource,
+    ) -> Solver["ShapeContourModel"]:
+        if any(item.points is not None for example in examples for item in example.objects):
+            raise ValueError(
+                "A manifold learns from outlines, not points. Give masks, or train an asm."
             )
-            if astray or item.mask.sum() * image.spacing.prod() < 0.05 * family.search.least_volume:
-                lost.add(item.label)
-    if not lost:
-        return found
-    plain = finish(
-        solve.segment(image, starts, type(options)(), np.empty((0, image.ndim)), only=lost)
-    )
-    for mended in plain.objects:
-        for k, item in enumerate(items):
-            if item.label == mended.label:
-                items[k] = mended
-            elif exclusive and (taken := mended.within(item.box)).any():
-                items[k] = replace(item, mask=item.mask & ~taken).cropped()
-    return [(member, item) for (member, _), item in zip(found, items)]
+        steps = train_without_held_out(examples, structures, options, encoder)
+        trained = yield from subtask(steps, 0, _FIRST_STAGE)
+        count = len(trained.detector.classes)
+        rows = [dict.fromkeys(PROJECTIONS, SHAPES_ONLY_WEIGHTS)] * count
+        if trained.trainer is not None:
+            stage = "Weighing shape against appearance"
+            occluded = yield from shown_as(
+                trained.occluded_validation(options.device), stage, _FIRST_STAGE
+            )
+            for index in range(count):
+                fitting = fit_weights(trained.validation, occluded, index)
+                rows[index] = yield from shown_as(fitting, stage, _FIRST_STAGE)
+        detector = yield from subtask(trained.complete(), _CALIBRATED, 1)
+        return cls(detector, {way: np.array([row[way] for row in rows]) for way in PROJECTIONS})
+
+    def segment(
+        self, image: Image, starts: Sequence[Start] | None, options: ContourOptions, pins: Array
+    ) -> Solver[Result]:
+        move = solve.mover(options, image.ndim, solve.pins_by_label(starts or [], pins))
+        detections = yield from subtask(detect(self.detector, image, starts, options), 0, 0.5)
+        forces = ModelForces(image, detections, self.weights[options.projection], options)
+        contours = yield from solve.watched(forces, move, partial(solve.outlines_of, image.shape))
+        items = {k: contour.to_object() for k, contour in enumerate(contours) if contour.label}
+        problems = [
+            f"The outline of start {item.label} vanished: the model sees only background there. "
+            "Start on an object, or add examples that look like it."
+            for item in items.values()
+            if starts is not None and not item.mask.any()
+        ]
+        objects = []
+        for maps, rows in forces.by_class([k for k in items if items[k].mask.any()]).items():
+            own = [
+                items[k].largest_part() if maps.object_class.connected else items[k] for k in rows
+            ]
+            projections = Placements.join([forces.projections[k] for k in rows])
+            objects += scored(image, maps, own, projections)
+        merge = solve.topology_of(options) == "merge"
+        return solve.finished(image.shape, objects, not self.detector.overlapping, merge, problems)
+
+    def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
+        return score_outlines(image, self.detector, objects)
+
+    @property
+    def tiling(self) -> Tiling | None:
+        detector, first = self.detector, self.detector.classes[0]
+        margin = first.search.reach + detector.context / 2
+        return None if first.is_structure else Tiling(detector.step, margin, detector.overlapping)
+
+    def write(self, archive: Archive) -> None:
+        self.detector.write(archive / "detector")
+        for way, weights in self.weights.items():
+            (archive / "weights" / way).put(**dict(zip(TERMS, weights.T)))
+
+    @classmethod
+    def read(cls, archive: Archive, ndim: int) -> "ShapeContourModel":
+        detector = Detector.read(archive / "detector", ndim)
+        count = len(detector.classes)
+        weights = {
+            way: np.stack([(archive / "weights" / way).array(term, count) for term in TERMS], 1)
+            for way in PROJECTIONS
+        }
+        return cls(detector, weights)
+
+
+ESTIMATOR: type[Estimator] = ShapeContourModel

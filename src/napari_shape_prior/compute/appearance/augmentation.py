@@ -1,0 +1,146 @@
+"""Random crops of outlined images, turned, scaled, relit and partly hidden."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from ..core.filters import blur
+from ..core.interpolation import sample
+from ..core.runtime import Array, floats
+from ..shapes.alignment import rotation_matrices
+from .annotations import Annotation
+from .network import NetworkGeometry
+from .normalisation import as_network_input
+from .occluders import random_occluder_mask, random_occluder_place, random_texture
+from .targets import TrainingImage
+
+_BACKGROUND_SHARE = 0.15
+"""Of crops that lie anywhere, not at an object."""
+_OCCLUDED_SHARE = 0.25
+_MIN_ROTATION, _ROTATION_SHARE = 0.3, 0.6
+"""Upright objects are turned by at least so many radians, or this share of their own range."""
+_SCALE, _STRETCH = 0.17, 0.08
+"""The largest logarithms of the change in scale, and of that along one axis."""
+_GAIN, _GAMMA, _OFFSET = 0.22, 0.13, 0.06
+"""Standard deviations: of the logarithms of gain and gamma, and of the offset."""
+_NOISY_SHARE, _MAX_NOISE = 0.15, 0.1
+
+
+@cache
+def _pixels(side: int) -> Array:
+    """The offsets (side, side, 2) of a crop's pixels from its middle."""
+    return floats(np.moveaxis(np.indices((side, side)), 0, -1) - (side - 1) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Arrays (n, ..., side, side): the network's inputs, its true outputs, and each pixel's weight.
+
+    ``targets`` has probabilities where the outputs are logits.
+    """
+
+    inputs: Array
+    targets: Array
+    weights: Array
+
+
+class CropSampler:
+    """Draws batches. Without a ``max_rotation`` of the examples, crops are turned and mirrored."""
+
+    def __init__(
+        self, images: Sequence[TrainingImage], geometry: NetworkGeometry, max_rotation: float | None
+    ) -> None:
+        self._images, self._geometry, self._max_rotation = images, geometry, max_rotation
+        self._random = np.random.default_rng(0)
+
+    def batch(self, size: int, side: int, use_held_out: bool) -> Batch:
+        everything = [(image, a) for image in self._images for a in image.annotations]
+        objects = [pair for pair in everything if use_held_out or not pair[1].held_out]
+        use_held_out = use_held_out or not objects
+        objects = objects or everything
+        crops = []
+        for row in self._random.integers(len(objects), size=size):
+            image, annotation = objects[row]
+            crops.append(self._crop(image, annotation, side, use_held_out))
+        inputs, targets, weights = map(np.array, zip(*crops))
+        return Batch(as_network_input(inputs), targets, weights)
+
+    def _crop(
+        self, image: TrainingImage, annotation: Annotation, side: int, use_held_out: bool
+    ) -> tuple[Array, Array, Array]:
+        random, geometry, shape = self._random, self._geometry, annotation.shape
+        axes = geometry.views[random.integers(len(geometry.views))]
+        frame = self._frame(axes)
+        scales = np.exp(random.uniform(-_SCALE, _SCALE) + random.uniform(-_STRETCH, _STRETCH, 2))
+        in_plane = frame[:, -2:] * geometry.step * scales
+
+        occluded = random.random() < _OCCLUDED_SHARE
+        occluder, radius = random_occluder_place(shape, random)
+        if random.random() < _BACKGROUND_SHARE:
+            images = [one for one in self._images if not one.annotations] + [image]
+            image = images[random.integers(len(images))] if random.random() < 0.5 else image
+            centre = random.uniform(image.grid.origin, image.grid.end)
+        elif occluded:
+            centre = occluder
+        else:
+            centre = random.uniform(shape.boundary.min(0), shape.boundary.max(0))
+        shift = random.uniform(-side / 4, side / 4, 2)
+        grid = image.grid
+        middle = grid.indices(centre + in_plane @ shift).astype(float)
+        if geometry.ndim == 3:  # on a slice that was really taken
+            middle[axes[0]] = np.clip(np.round(middle[axes[0]]), 0, grid.shape[axes[0]] - 1)
+        indices = _pixels(side) @ floats(in_plane.T / grid.step) + floats(middle)
+
+        gap = geometry.slice_gaps.get(axes[0], 0.0)
+        across = floats(np.outer(geometry.neighbours, frame[:, 0] * gap / grid.step))
+        around = indices + across[:, None, None]
+        inputs = self._relit(np.array([sample(channel, around) for channel in image.channels]))
+        visible = np.ones((1, side, side), np.float32)
+        if occluded:
+            mask = random_occluder_mask(
+                (_pixels(side) + floats(shift)) * (geometry.step / radius), random
+            )
+            visible[0] = 1 - blur(mask, np.full(2, random.uniform(0, 0.8)))
+            texture = random_texture((side, side), len(inputs), random)[:, None]
+            inputs = texture + visible * (inputs - texture)
+
+        targets = [np.array([sample(region, indices) for region in image.regions]), visible]
+        if geometry.has_flows:
+            flows = np.array([sample(flow, indices) for flow in image.flows])
+            targets.append(np.tensordot(floats(frame.T), flows, 1))
+        # Nobody labelled what lies beyond the image.
+        weights = floats(((indices > -0.5) & (indices < floats(grid.shape) - 0.5)).all(-1))
+        if not use_held_out:
+            weights *= sample(image.not_held_out, indices)
+        return inputs.reshape(-1, side, side), np.concatenate(targets), weights[None]
+
+    def _frame(self, axes: list[int]) -> Array:
+        """An orthogonal matrix whose columns are the crop's axes, in the image's."""
+        random, gaps = self._random, self._geometry.slice_gaps
+        # A plane that cuts across thick slices is blurred one way, and must keep that direction.
+        isotropic = len({gaps.get(axis) for axis in axes[-2:]}) == 1
+        limit = _MIN_ROTATION
+        if isotropic:
+            limit = (
+                np.pi
+                if self._max_rotation is None
+                else max(limit, _ROTATION_SHARE * self._max_rotation)
+            )
+        rotation = np.eye(len(axes))
+        rotation[-2:, -2:] = rotation_matrices(random.uniform(-limit, limit, (1, 1)))[0]
+        if self._max_rotation is None:
+            rotation *= random.choice([-1, 1], len(axes))
+        return np.eye(len(axes))[:, axes] @ rotation
+
+    def _relit(self, intensities: Array) -> Array:
+        """Change the gamma, gain, offset and noise of (channels, slices, side, side)."""
+        random, each = self._random, (len(intensities), 1, 1, 1)
+        gamma = np.float32(np.exp(random.normal(0, _GAMMA)))
+        out = np.copysign(np.abs(intensities) ** gamma, intensities)
+        out *= floats(np.exp(random.normal(0, _GAIN) + random.normal(0, _GAIN / 3, each)))
+        out += floats(random.normal(0, _OFFSET, each))
+        if random.random() < _NOISY_SHARE:
+            out += random.standard_normal(out.shape, np.float32) * random.uniform(0, _MAX_NOISE)
+        return out

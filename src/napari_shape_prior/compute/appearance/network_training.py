@@ -1,0 +1,113 @@
+"""Tune the network on outlined images. This module imports PyTorch."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..core.progress import Progress, Solver
+from ..core.runtime import Array
+from .augmentation import CropSampler
+from .muon import Muon
+from .network import NetworkAppearance, NetworkGeometry
+from .unet import UNet, computing_on, fast_precision, moved_to
+
+_BATCH_PIXELS = 2**16
+_EARLY_SIDES, _LATE_SIDES, _LATE = (64,), (64, 128, 96), 0.4
+"""The sides that crops take in turn. Many small crops teach most at first. After a share of the
+steps, larger ones accustom the network to the context that it has in a whole image."""
+_MUON_RATE, _ADAM_RATE = 0.04, 4e-3
+_WARM_UP, _COOL_DOWN = 0.06, 0.7
+"""The shares of all steps in which the learning rate rises from zero, and falls to it."""
+_AVERAGED_SHARE = 0.025
+"""The weights that are used are a running average over about this share of all steps."""
+_CORE_WEIGHT, _VISIBILITY_WEIGHT = 0.5, 0.5
+_BACKGROUND_FLOW_WEIGHT = 0.02
+"""Flows outside objects are never followed, so they need only stay small."""
+
+
+def loss_of(outputs: Tensor, targets: Tensor, weights: Tensor, classes: int) -> Tensor:
+    """Cross-entropy and Dice for the regions, cross-entropy for visibility, squares for flows.
+
+    ``outputs`` and ``targets`` are (n, outputs, height, width), and ``weights`` (n, 1, ...).
+    """
+    scalars, pixels = 2 * classes + 1, (0, 2, 3)
+    entropy = functional.binary_cross_entropy_with_logits(
+        outputs[:, :scalars], targets[:, :scalars], weights, reduction="none"
+    ).mean(pixels)
+    found, true = outputs[:, :classes].sigmoid() * weights, targets[:, :classes] * weights
+    dice = (2 * (found * targets[:, :classes]).sum(pixels) + 1) / ((found + true).sum(pixels) + 1)
+    loss = entropy[:classes].sum() + _CORE_WEIGHT * entropy[classes:-1].sum() + 1 - dice.mean()
+    loss = loss + _VISIBILITY_WEIGHT * entropy[-1]
+    if outputs.shape[1] > scalars:
+        squares = (outputs[:, scalars:] - targets[:, scalars:]).square()
+        emphasis = true + _BACKGROUND_FLOW_WEIGHT * weights
+        loss = loss + (squares * emphasis).sum() / (emphasis.sum() + 1)
+    return loss
+
+
+class NetworkTrainer:
+    """Takes ``steps`` steps in all. ``appearance`` gives a usable network after any of them."""
+
+    def __init__(
+        self,
+        sampler: CropSampler,
+        geometry: NetworkGeometry,
+        encoder: Mapping[str, Array],
+        steps: int,
+        device: str,
+    ) -> None:
+        self._sampler, self._geometry = sampler, geometry
+        self._steps, self._done, self._device = steps, 0, device
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            network = UNet(geometry.inputs, geometry.outputs)
+        network.load_encoder(encoder)
+        self._network = moved_to(network, device)
+        kernels: list[Tensor] = []
+        others: list[Tensor] = []
+        for name, parameter in network.named_parameters():
+            hidden = parameter.ndim == 4 and not name.startswith(("conv1", "head"))
+            (kernels if hidden else others).append(parameter)
+        self._muon = Muon(kernels, fast_precision(device))
+        self._adam = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
+        self._state = {k: v for k, v in network.state_dict().items() if v.is_floating_point()}
+        self._average = {name: value.clone() for name, value in self._state.items()}
+
+    def train(self, until: float, use_held_out: bool) -> Solver[None]:
+        """Go on until a share of all steps is done."""
+        first, last = self._done, round(until * self._steps)
+        while self._done < last:
+            yield Progress("Training the network", (self._done - first) / (last - first))
+            self._step(use_held_out)
+            self._done += 1
+
+    def _step(self, use_held_out: bool) -> None:
+        done = (self._done + 0.5) / self._steps
+        sides = _EARLY_SIDES if done < _LATE else _LATE_SIDES
+        side = sides[self._done % len(sides)]
+        batch = self._sampler.batch(_BATCH_PIXELS // side**2, side, use_held_out)
+        inputs, targets, weights = (
+            torch.from_numpy(part).to(self._device)
+            for part in (batch.inputs, batch.targets, batch.weights)
+        )
+        with computing_on(self._device):
+            outputs = self._network(inputs)
+        self._network.zero_grad()
+        loss_of(outputs.contiguous(), targets, weights, self._geometry.classes).backward()
+        rate = min(done / _WARM_UP, 1, (1 - done) / _COOL_DOWN)
+        self._adam.param_groups[0]["lr"] = rate * _ADAM_RATE
+        self._adam.step()
+        self._muon.step(rate * _MUON_RATE)
+        newest = 1 / max(_AVERAGED_SHARE * self._done, 1)
+        for name, value in self._state.items():
+            self._average[name].lerp_(value, newest)
+
+    def appearance(self) -> NetworkAppearance:
+        # Variances of the batch normalisation may exceed the range of float16.
+        weights = {
+            name: (value.half() if value.ndim > 1 else value.clone()).cpu().contiguous().numpy()
+            for name, value in self._average.items()
+        }
+        return NetworkAppearance(self._geometry, weights)

@@ -1,0 +1,95 @@
+"""Patches of many forms and textures that hide a part of an object, to teach visibility."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..core.filters import blur
+from ..core.grid import Grid, bounds
+from ..core.runtime import Array, floats
+from ..shapes.distance import SignedDistance
+from .annotations import AnnotatedImage
+from .normalisation import typical_range
+
+_RADII = (0.3, 1.1)
+"""Of an occluder, as fractions of the object's radius: it hides from a tenth to a half."""
+_MAX_ELONGATION = 2.5
+_FACETS = (3, 9)
+_INTENSITIES = (-0.15, 1.25)
+"""The range of an occluder's mean, where the image's typical range is from 0 to 1."""
+_TEXTURE_CONTRASTS = (0.005, 0.25)
+_TEXTURE_WIDTHS = (0.2, 4.0)
+"""In pixels: from white noise to broad patches."""
+_PIXEL_NOISE = 0.03
+
+
+def random_occluder_place(
+    shape: SignedDistance, random: np.random.Generator
+) -> tuple[Array, float]:
+    """A centre on the boundary of a shape, and a radius in proportion to its size."""
+    centre = shape.boundary[random.integers(len(shape.boundary))]
+    return centre, shape.radius * random.uniform(*_RADII)
+
+
+def random_occluder_mask(offsets: Array, random: np.random.Generator) -> Array:
+    """An ellipse, box, polygon or blob of about unit radius, at ``offsets`` (*shape, ndim)."""
+    ndim = offsets.shape[-1]
+    axes = np.linalg.qr(random.normal(size=(ndim, ndim)))[0]
+    stretch = _MAX_ELONGATION ** (random.uniform(-0.5, 0.5, ndim) * random.random() ** 0.5)
+    own = offsets @ floats(axes * stretch)
+    form = random.choice(["ellipse", "box", "polygon", "blob"])
+    if form == "box":
+        return np.abs(own).max(-1) < 0.9
+    radius = np.sqrt(np.einsum("...i,...i->...", own, own))
+    if form == "polygon":
+        normals = random.normal(size=(ndim, random.integers(*_FACETS)))
+        facets = own @ floats(normals / np.linalg.norm(normals, axis=0))
+        return (facets.max(-1) < 0.7) & (radius < 1.5)
+    if form == "blob":
+        waves = np.cos(
+            own @ floats(random.normal(0, 2.5, (ndim, 3))) + floats(random.random(3) * 7)
+        )
+        return radius < 1 + 0.2 * waves.sum(-1)
+    return radius < 1
+
+
+def random_texture(shape: tuple[int, ...], channels: int, random: np.random.Generator) -> Array:
+    """Intensities (channels, *shape): nearly flat, noisy, mottled, striped or shaded."""
+    if random.random() < 0.25:
+        frequency = random.normal(size=len(shape)) * _log_uniform((0.02, 1.0), random)
+        phase = sum(f * index for f, index in zip(frequency, np.indices(shape, sparse=True)))
+        pattern = np.sin(phase + random.uniform(0, 2 * np.pi))
+    else:
+        width = _log_uniform(_TEXTURE_WIDTHS, random)
+        pattern = blur(random.standard_normal(shape, np.float32), np.full(len(shape), width))
+        pattern /= pattern.std() + 1e-6
+    means = random.uniform(*_INTENSITIES, channels if random.random() < 0.5 else 1)
+    noise = random.standard_normal((channels, *shape), np.float32) * random.uniform(0, _PIXEL_NOISE)
+    contrast = _log_uniform(_TEXTURE_CONTRASTS, random)
+    return floats(means.reshape(-1, *[1] * len(shape)) + contrast * pattern + noise)
+
+
+def with_occluders(annotated: AnnotatedImage, step: float, seed: int) -> AnnotatedImage:
+    """A copy of the box with an occluder on each held-out object. ``step`` is a network pixel."""
+    random, image, corner = np.random.default_rng(seed), annotated.image, bounds(annotated.box)[0]
+    channels, grid = image.read(annotated.box)
+    ranges = floats([typical_range([channel], grid.step / step) for channel in channels])
+    dark, bright = ranges.T.reshape(2, -1, *[1] * image.ndim)
+    moved = []
+    for annotation in annotated.annotations:
+        shape = annotation.shape
+        if annotation.held_out:
+            centre, radius = random_occluder_place(shape, random)
+            box = grid.around(centre - 2 * radius, centre + 2 * radius)
+            mask = random_occluder_mask((grid.part(box).positions() - centre) / radius, random)
+            texture = dark + (bright - dark) * random_texture(mask.shape, len(channels), random)
+            np.copyto(channels[:, *box], texture, where=mask)
+        own_grid = Grid(shape.grid.origin - grid.origin, shape.grid.step, shape.grid.shape)
+        item = annotation.item.moved(-corner)
+        moved.append(replace(annotation, item=item, shape=SignedDistance(shape.phi, own_grid)))
+    copy = replace(image, data=np.moveaxis(channels, 0, -1))
+    return AnnotatedImage(copy, copy.box, moved)
+
+
+def _log_uniform(limits: tuple[float, float], random: np.random.Generator) -> float:
+    return float(np.exp(random.uniform(*np.log(limits))))
