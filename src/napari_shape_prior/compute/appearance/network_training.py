@@ -15,8 +15,8 @@ from .unet import UNet, computing_on, fast_precision, moved_to
 
 _BATCH_PIXELS = 2**16
 _EARLY_SIDES, _LATE_SIDES, _LATE = (64,), (64, 128, 96), 0.4
-"""The sides that crops take in turn. Many small crops teach most at first. After a share of the
-steps, larger ones accustom the network to the context that it has in a whole image."""
+"""The sides that crops take in turn. Many small crops teach most at first. Structures are
+shown larger than instances, so after a share of the steps they get larger crops too."""
 _MUON_RATE, _ADAM_RATE = 0.04, 4e-3
 _WARM_UP, _COOL_DOWN = 0.06, 0.7
 """The shares of all steps in which the learning rate rises from zero, and falls to it."""
@@ -85,7 +85,7 @@ class NetworkTrainer:
 
     def _step(self, use_held_out: bool) -> None:
         done = (self._done + 0.5) / self._steps
-        sides = _EARLY_SIDES if done < _LATE else _LATE_SIDES
+        sides = _EARLY_SIDES if done < _LATE or self._geometry.has_flows else _LATE_SIDES
         side = sides[self._done % len(sides)]
         batch = self._sampler.batch(_BATCH_PIXELS // side**2, side, use_held_out)
         inputs, targets, weights = (
