@@ -7,39 +7,46 @@ import napari_shape_prior as nsp
 from napari_shape_prior.files.landmarks import read_tps
 from napari_shape_prior.samples import shapes
 
-CASES = [
+CASES = [  # the set, the model, the kind of contour, and whether starts are given
     ("worms", "manifold", None, True),
     ("nuclei", "manifold", None, True),
     ("nuclei", None, "level-set", True),
     ("nuclei", None, "snake", True),
+    ("fibroblasts", "manifold", None, True),
+    ("bacteria", "manifold", None, True),
+    ("embryos", "manifold", None, True),
     ("fetal_head", "manifold", None, True),
     ("fetal_head", "manifold", "snake", True),
     ("fetal_head", "asm", None, True),
     ("fetal_head", "asm", None, False),
+    ("heart", "manifold", None, False),
     ("hippocampus", "manifold", None, False),
     ("hippocampus", "asm", None, False),
     ("hippocampus", "atlas", None, False),
 ]
+INSTANCES = ["worms", "nuclei", "fibroblasts", "bacteria", "embryos"]
 
 
-def segmentation(folder, method, way, started):
-    model, seconds = trained(method, folder) if method else (None, 0)
-    figures = scored(
-        folder,
-        lambda path, starts: (
-            nsp.segment(path, model, starts if started else None, method=way).labels
-        ),
-    )
-    row(
-        f"{folder.name}, {method or 'no model'}, {way or 'default'}, "
-        f"{'starts' if started else 'no starts'}",
-        **figures,
-        training_s=seconds,
-    )
+def segmentation(setup, name, method, way, started):
+    """Only manifold models are scored on the hidden copy too."""
+    model, seconds = trained(method, setup.data / name, setup.models) if method else (None, np.nan)
+
+    def segment(path, starts):
+        return nsp.segment(path, model, starts if started else None, method=way).labels
+
+    for title, folder in setup.tests(name).items():
+        if title == name or method == "manifold":
+            row(
+                f"{title}, {method or 'no model'}, {way or 'default'}, "
+                f"{'starts' if started else 'no starts'}",
+                **scored(folder, segment),
+                training_s=seconds,
+            )
 
 
-def detection(folder):
-    model, every = trained("manifold", folder)[0], list(cases(folder / "test"))
+def detection(folder, models):
+    model, every = trained("manifold", folder, models)[0], list(cases(folder / "test"))
+    nsp.segment(every[0][0], model)  # loads the code, which is not to be timed
     runs = [timed(lambda p=path: nsp.segment(p, model).labels) for path, _, _ in every]
     at_half, mean = matches([case[2] for case in every], [labels for labels, _ in runs])
     row(
@@ -50,8 +57,8 @@ def detection(folder):
     )
 
 
-def landmarks(folder):
-    (model, seconds), errors, times = trained("asm", folder), [], []
+def landmarks(folder, models):
+    (model, seconds), errors, times = trained("asm", folder, models), [], []
     for record in read_tps(folder / "test/landmarks.tps"):
         result, taken = timed(nsp.segment, folder / "test/images" / record.image, model)
         errors.append(
@@ -84,10 +91,13 @@ def projection():
         row(f"crosses in unknown poses, {way} projection", **figures)
 
 
-def main(data):
+def main(setup):
     for name, *case in CASES:
-        segmentation(data / name, *case)
-    for name in ("worms", "nuclei"):
-        detection(data / name)
-    landmarks(data / "wings")
-    projection()
+        if setup.wants(name):
+            segmentation(setup, name, *case)
+    for name in filter(setup.wants, INSTANCES):
+        detection(setup.data / name, setup.models)
+    if setup.wants("wings"):
+        landmarks(setup.data / "wings", setup.models)
+    if setup.wants("crosses"):
+        projection()

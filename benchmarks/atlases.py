@@ -78,14 +78,14 @@ def by_ants(target, images, labels):
     return fused["segmentation"].numpy().astype(int)
 
 
-def main(data):
-    folder = data / "hippocampus"
-    model, some = trained("atlas", folder)[0], list(cases(folder / "test"))[:TARGETS]
+def main(setup):
+    folder = setup.data / "hippocampus"
+    model, some = trained("atlas", folder, setup.models)[0], list(cases(folder / "test"))[:TARGETS]
     for fusion in ("majority", "global", "weighted", "staple", "patch", "joint"):
         row(
             f"{fusion}, uncorrected",
             **scored(
-                folder,
+                folder / "test",
                 lambda path, _, f=fusion: nsp.segment(path, model, fusion=f, correct=False).labels,
             ),
         )

@@ -55,10 +55,10 @@ def forest_for(folder):
     return segment
 
 
-def compare(folder, scratch):
-    model = trained("manifold", folder)[0]
-    theirs = scored(folder, forest_for(folder))
-    ours = scored(folder, lambda path, starts: nsp.segment(path, model, starts).labels)
+def compare(folder, models, scratch):
+    model = trained("manifold", folder, models)[0]
+    theirs = scored(folder / "test", forest_for(folder))
+    ours = scored(folder / "test", lambda path, starts: nsp.segment(path, model, starts).labels)
     row(f"{folder.name}, forest", **theirs)
     row(f"{folder.name}, ours", **ours, times_as_fast=theirs["s_per_image"] / ours["s_per_image"])
     every = list(cases(folder / "test"))
@@ -92,7 +92,7 @@ def compare(folder, scratch):
     )
 
 
-def main(data):
+def main(setup):
     with tempfile.TemporaryDirectory() as scratch:
-        for name in ("worms", "nuclei"):
-            compare(data / name, Path(scratch))
+        for name in filter(setup.wants, ("worms", "nuclei")):
+            compare(setup.data / name, setup.models, Path(scratch))

@@ -4,7 +4,9 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -18,8 +20,12 @@ COMMAND = [sys.executable, "-m", "napari_shape_prior"]
 
 
 def row(name, **figures):
-    text = (f"{key.replace('_', ' ')} {value:.4g}" for key, value in figures.items())
-    print(f"{name:<46}", ", ".join(text), flush=True)
+    text = (
+        f"{key.replace('_', ' ')} {value:.4g}"
+        for key, value in figures.items()
+        if not np.isnan(value)
+    )
+    print(f"{name:<54}", ", ".join(text), flush=True)
 
 
 def timed(function, *arguments, **options):
@@ -46,12 +52,41 @@ def watched(command):
     return time.perf_counter() - began, most / 2**30
 
 
+@dataclass(frozen=True)
+class Setup:
+    """The arguments of run.py. ``hidden`` and ``models`` are folders or None."""
+
+    data: Path
+    sets: tuple[str, ...] = ()
+    hidden: Path | None = None
+    models: Path | None = None
+
+    def wants(self, name):
+        return not self.sets or name in self.sets
+
+    def tests(self, name):
+        """A set's test folder and any partly hidden copy of it, by the titles of their rows."""
+        folders = {name: self.data / name / "test"}
+        if self.hidden and (self.hidden / name).is_dir():
+            folders[f"hidden {name}"] = self.hidden / name
+        return folders
+
+
 @cache
-def trained(method, folder):
+def trained(method, folder, models=None):
+    """A set's model, and the seconds that training took: NaN for one that was in ``models``."""
+    kind = "" if method == "manifold" else f".{method}"
+    kept = models and models / f"{folder.name}{kind}.shapeprior"
+    if kept and kept.exists():
+        return nsp.load(kept), np.nan
     labels = folder / "train/labels"
-    return timed(
+    model, seconds = timed(
         nsp.train, method, folder / "train/images", labels if labels.exists() else folder / "train"
     )
+    if kept:
+        models.mkdir(parents=True, exist_ok=True)
+        model.save(kept)
+    return model, seconds
 
 
 def cases(folder):
@@ -96,8 +131,8 @@ def matches(truths, results):
 
 
 def scored(folder, segment):
-    """Dice over all test objects, and the mean seconds per image once the code is loaded."""
-    every = list(cases(folder / "test"))
+    """Dice over a folder's objects, and the mean seconds per image once the code is loaded."""
+    every = list(cases(folder))
     segment(*every[0][:2])
     runs = [timed(segment, path, starts) for path, starts, _ in every]
     scores = np.concatenate([dices(case[2], labels) for case, (labels, _) in zip(every, runs)])

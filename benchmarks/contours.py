@@ -185,12 +185,13 @@ def itk_with_a_prior(folder):
     return segment
 
 
-def main(data):
+def main(setup):
     for shape in ((1024, 1024), (128, 128, 128)):
         lobed(shape)
-    snakes(data / "nuclei")
-    folder = data / "fetal_head"
-    model, theirs = trained("manifold", folder)[0], scored(folder, itk_with_a_prior(folder))
-    ours = scored(folder, lambda path, starts: nsp.segment(path, model, starts).labels)
+    snakes(setup.data / "nuclei")
+    folder = setup.data / "fetal_head"
+    model = trained("manifold", folder, setup.models)[0]
+    theirs = scored(folder / "test", itk_with_a_prior(folder))
+    ours = scored(folder / "test", lambda path, starts: nsp.segment(path, model, starts).labels)
     row("heads, ITK's level set with a PCA prior", **theirs)
     row("heads, ours", **ours, times_as_fast=theirs["s_per_image"] / ours["s_per_image"])

@@ -146,13 +146,13 @@ def large_image():
     )
 
 
-def batches(data):
+def batches(setup):
     with tempfile.TemporaryDirectory() as name:
         scratch, figures = Path(name), {}
-        trained("manifold", data / "worms")[0].save(scratch / "model")
+        trained("manifold", setup.data / "worms", setup.models)[0].save(scratch / "model")
         for copies, workers in ((1, 2), (3, 2), (3, 1)):
             (folder := scratch / f"{copies}-{workers}").mkdir()
-            for path in list((data / "worms/test/images").iterdir()):
+            for path in list((setup.data / "worms/test/images").iterdir()):
                 for k in range(copies):
                     shutil.copy(path, folder / f"{k}{path.name}")
             figures[copies, workers] = watched(
@@ -176,10 +176,10 @@ def batches(data):
     )
 
 
-def main(data):
+def main(setup):
     for case in (small_object, large_volume, many_outlines, tenfold, large_image, large_atlases):
         subprocess.run([sys.executable, __file__, case.__name__], check=True)
-    batches(data)
+    batches(setup)
 
 
 if __name__ == "__main__":

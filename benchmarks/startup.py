@@ -15,7 +15,7 @@ def run(*words, **environment):
     subprocess.run(words, check=True, capture_output=True, env=os.environ | environment)
 
 
-def main(data):
+def main(setup):
     numpy, ours = (
         least_time(lambda: run(sys.executable, "-c", "import numpy"), 5),
         least_time(lambda: run(*COMMAND, "--help"), 5),

@@ -36,7 +36,7 @@ def stalls(panel, button):
     return np.diff(ticks)
 
 
-def main(data):
+def main(setup):
     viewer, panels = napari.Viewer(), {}
     for name in (
         "Level set",
