@@ -10,7 +10,24 @@ from ..core.grid import Grid
 from ..core.runtime import Array, in_threads
 from .distance import SignedDistance, reinitialise
 
-_CELLS = {2: 6400, 3: 40_000}
+_MAX_GRID_POINTS = {2: 6400, 3: 40_000}
+_MAX_STEPS_PER_INRADIUS = {2: 16, 3: 8}
+_GRID_MARGIN = 0.25
+"""The canonical grid is as fine as the two limits allow, with this margin, in radii of a shape."""
+_ROTATION_STEP = {2: 0.17, 3: 0.55}
+"""In radians: the first search for a shape's orientation. Local searches then refine it."""
+_REFINEMENTS = (2, 4, 8, 16)
+"""The divisors of that step in the local searches."""
+_MAX_UPRIGHT_ROTATION = 0.5
+"""In radians: how far the first search turns shapes that are consistently oriented."""
+_LIMIT_SLACK = 1.2
+"""Rotation vectors lie on a cubic lattice, whose points just beyond a limit are kept too."""
+_MEAN_SHAPES, _MEAN_ROUNDS = 64, 4
+"""About so many shapes are aligned with their mean, so many times, to give the target."""
+_SAMPLES_ACROSS = {2: 17, 3: 9}
+"""Along each axis: the points at which signed distances are compared."""
+_MIN_ORIENTED_SHARE, _CERTAIN_ORIENTED_SHARE = 0.3, 0.9
+"""See ``_consistently_oriented``. The second is enough however few the shapes are."""
 
 
 def rotation_matrices(vectors: Array) -> Array:
@@ -39,7 +56,7 @@ def orientations(ndim: int, step: float, limit: float | None = None) -> Array:
         vectors = np.stack(np.meshgrid(*[ticks] * axes), -1).reshape(-1, axes)
         lengths = np.linalg.norm(vectors, axis=1)
         return rotation_matrices(
-            vectors[np.argsort(lengths, kind="stable")[: (lengths < 1.2 * limit).sum()]]
+            vectors[np.argsort(lengths, kind="stable")[: (lengths < _LIMIT_SLACK * limit).sum()]]
         )
     if ndim == 2:
         count = 4 * int(np.ceil(np.pi / 2 / step))
@@ -60,7 +77,8 @@ def orientations(ndim: int, step: float, limit: float | None = None) -> Array:
 class Alignment:
     """Shapes in a canonical frame: shape k has the point ``u`` at ``centre + linear[k] @ u``.
 
-    ``max_rotation`` is the largest rotation among upright examples, and None if they face every way.
+    ``fields`` (shapes, *grid.shape) are their signed distances there. ``max_rotation`` is the
+    largest rotation, in radians, of consistently oriented examples, and None for others.
     """
 
     fields: Array
@@ -72,30 +90,31 @@ class Alignment:
 def align(shapes: Sequence[SignedDistance]) -> Alignment:
     """Centre shapes, scale them to unit radius, and turn them to agree with their mean."""
     ndim = shapes[0].phi.ndim
-    probes = _probes(shapes)
-    step = 0.17 if ndim == 2 else 0.55
-    every = orientations(ndim, step)
+    points = _sample_points(shapes)
+    step = _ROTATION_STEP[ndim]
+    candidates = orientations(ndim, step)
 
-    def views(shape: SignedDistance, rotations: Array) -> Array:
-        turned = probes @ (shape.radius * rotations.transpose(0, 2, 1)).astype(np.float32)
+    def sampled(shape: SignedDistance, rotations: Array) -> Array:
+        turned = points @ (shape.radius * rotations.transpose(0, 2, 1)).astype(np.float32)
         return shape.at(turned + shape.centre.astype(np.float32)) / shape.radius
 
     def best(shape: SignedDistance, rotations: Array, target: Array) -> Array:
-        return rotations[((views(shape, rotations) - target) ** 2).sum(1).argmin()]
+        return rotations[((sampled(shape, rotations) - target) ** 2).sum(1).argmin()]
 
-    some = shapes[:: max(1, len(shapes) // 64)]
-    seen = np.array([views(shape, every) for shape in some])
-    upright = _face_one_way(seen)
+    subsample = shapes[:: max(1, len(shapes) // _MEAN_SHAPES)]
+    samples = np.array([sampled(shape, candidates) for shape in subsample])
+    upright = _consistently_oriented(samples)
     if upright:
-        every, target = orientations(ndim, step / 2, 0.5), seen[:, 0].mean(0)
+        candidates = orientations(ndim, step / 2, _MAX_UPRIGHT_ROTATION)
+        target = samples[:, 0].mean(0)
     else:
-        target = _mean_view(seen)
-    nudges = [orientations(ndim, step / k, step / k) for k in (2, 4, 8, 16)]
+        target = _mean_shape(samples)
+    refinements = [orientations(ndim, step / k, step / k) for k in _REFINEMENTS]
 
     def orient(shape: SignedDistance) -> Array:
-        rotation = best(shape, every, target)
-        for nudge in nudges:
-            rotation = best(shape, rotation @ nudge, target)
+        rotation = best(shape, candidates, target)
+        for refinement in refinements:
+            rotation = best(shape, rotation @ refinement, target)
         return rotation
 
     rotations = np.array(in_threads(orient, shapes))
@@ -112,45 +131,47 @@ def canonical(shape: SignedDistance, centre: Array, linear: Array, grid: Grid) -
     return reinitialise(phi - max(phi.min() + 1e-3, 0), grid.step)
 
 
-def _probes(shapes: Sequence[SignedDistance]) -> Array:
+def _sample_points(shapes: Sequence[SignedDistance]) -> Array:
     """Points that fill the ball in which shapes of unit radius lie."""
     ndim = shapes[0].phi.ndim
     reach = np.median(
         [np.linalg.norm(s.boundary - s.centre, axis=1).max() / s.radius for s in shapes]
     )
-    ticks = np.linspace(-reach, reach, 17 if ndim == 2 else 9)
+    ticks = np.linspace(-reach, reach, _SAMPLES_ACROSS[ndim])
     points = np.stack(np.meshgrid(*[ticks] * ndim), -1).reshape(-1, ndim).astype(np.float32)
     return points[np.linalg.norm(points, axis=1) <= 1.01 * reach]
 
 
-def _face_one_way(seen: Array) -> bool:
+def _consistently_oriented(samples: Array) -> bool:
     """Whether the parts of the shapes that change under rotation point the same way.
 
-    ``seen`` is (shapes, orientations, probes). Averaging n shapes of random orientation leaves
+    ``samples`` is (shapes, orientations, points). Averaging n shapes of random orientation leaves
     1/n of the energy of those parts; averaging upright ones leaves most of it.
     """
-    directed = seen[:, 0] - seen.mean(1)
+    directed = samples[:, 0] - samples.mean(1)
     kept = (directed.mean(0) ** 2).sum() / ((directed**2).sum(1).mean() + 1e-12)
-    return bool(kept > min(0.3 + 2 / len(seen), 0.9))
+    return bool(kept > min(_MIN_ORIENTED_SHARE + 2 / len(samples), _CERTAIN_ORIENTED_SHARE))
 
 
-def _mean_view(seen: Array) -> Array:
+def _mean_shape(samples: Array) -> Array:
     """The mean of the shapes, each in the orientation that is closest to that mean."""
-    summary = seen.mean(1)
-    target = seen[((summary - summary.mean(0)) ** 2).sum(1).argmin(), 0]
-    for _ in range(4):
-        closest = ((seen - target) ** 2).sum(2).argmin(1)
-        target = seen[np.arange(len(seen)), closest].mean(0)
+    summary = samples.mean(1)
+    target = samples[((summary - summary.mean(0)) ** 2).sum(1).argmin(), 0]
+    for _ in range(_MEAN_ROUNDS):
+        closest = ((samples - target) ** 2).sum(2).argmin(1)
+        target = samples[np.arange(len(samples)), closest].mean(0)
     return target
 
 
 def _canonical_grid(shapes: Sequence[SignedDistance], linear: Array) -> Grid:
-    rims = [(s.boundary - s.centre) @ np.linalg.inv(matrix).T for s, matrix in zip(shapes, linear)]
-    low = np.min([boundary.min(0) for boundary in rims], 0) - 0.25
-    high = np.max([boundary.max(0) for boundary in rims], 0) + 0.25
+    """An isotropic grid that holds all the shapes, given their poses (shapes, ndim, ndim)."""
+    boundaries = [
+        (s.boundary - s.centre) @ np.linalg.inv(matrix).T for s, matrix in zip(shapes, linear)
+    ]
+    low = np.min([boundary.min(0) for boundary in boundaries], 0) - _GRID_MARGIN
+    high = np.max([boundary.max(0) for boundary in boundaries], 0) + _GRID_MARGIN
     ndim = len(low)
-    finest = np.median([shape.inradius / shape.radius for shape in shapes]) / (
-        16 if ndim == 2 else 8
-    )
-    step = max(((high - low).prod() / _CELLS[ndim]) ** (1 / ndim), finest)
+    inradius = np.median([shape.inradius / shape.radius for shape in shapes])
+    finest = inradius / _MAX_STEPS_PER_INRADIUS[ndim]
+    step = max(((high - low).prod() / _MAX_GRID_POINTS[ndim]) ** (1 / ndim), finest)
     return Grid(low, np.full(ndim, step), tuple(int(n) + 2 for n in (high - low) / step))

@@ -1,4 +1,4 @@
-"""Fit templates to outlines that are already known: sketches, proposals and moving contours."""
+"""Fit templates to outlines that are already known: drawn starts, proposals and contours."""
 
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -20,8 +20,9 @@ ROTATION_SLACK = 0.2
 FIRST_REACHES = (1.0, 0.5, 0.3)
 """In inradii: for a template that has only been placed roughly."""
 _MIN_REACH = 0.02
-"""Of a shape's radius."""
+"""Of a shape's radius, so that very thin shapes can still move."""
 _COMPARED_POINTS = 24
+"""Boundary points of a template that are enough to rank the templates."""
 
 
 def fit_outlines(
@@ -64,8 +65,8 @@ def match_templates(
             allowed = proper & (angle_of(rotations) < max_rotation + ROTATION_SLACK)
             rotations[~allowed] = np.eye(ndim)
         linear = (shape.radius * rotations).astype(np.float32)
-        apart = (shape.at(boundary @ linear.swapaxes(2, 3) + np.float32(shape.centre)) ** 2).sum(2)
-        flip, exemplar = divmod(int(apart.argmin()), count)
+        misfit = (shape.at(boundary @ linear.swapaxes(2, 3) + np.float32(shape.centre)) ** 2).sum(2)
+        flip, exemplar = divmod(int(misfit.argmin()), count)
         exemplars.append(exemplar)
         linears.append(linear[flip, exemplar])
     centres = np.array([shape.centre for shape in shapes])

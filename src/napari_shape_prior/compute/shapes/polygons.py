@@ -8,8 +8,12 @@ import numpy as np
 from skimage.measure import find_contours
 
 from ..core.grid import bounds, box_between
-from ..core.results import Object
+from ..core.results import HALF_DIAGONAL, Object
 from ..core.runtime import Array, kernel
+
+_ELLIPSE_VERTICES = 180
+_ON_LINE = 1e-3
+"""In pixels: a centre this near to a line lies on it, but for rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +47,19 @@ class Outline:
         if kind == "ellipse":
             if len(vertices) != 4:
                 raise ValueError("An ellipse needs the four corners of its box.")
-            angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)[:, None]
+            angles = np.linspace(0, 2 * np.pi, _ELLIPSE_VERTICES, endpoint=False)[:, None]
             first, second = (vertices[1] - vertices[0]) / 2, (vertices[3] - vertices[0]) / 2
             vertices = vertices.mean(0) + np.cos(angles) * first + np.sin(angles) * second
         return cls("path" if kind in ("line", "path") else "polygon", vertices)
 
 
 def arc_lengths(curve: Array) -> Array:
-    """The distance along a curve from its first vertex to each."""
+    """The distance (n,) along a curve (n, ndim) from its first vertex to each."""
     return np.concatenate([[0], np.linalg.norm(np.diff(curve, axis=0), axis=1).cumsum()])
 
 
 def along(curve: Array, fractions: Array) -> Array:
-    """The points at fractions of the length of an open curve."""
+    """The points (k, ndim) at ``fractions`` (k,) of the length of an open curve (n, ndim)."""
     lengths = arc_lengths(curve)
     return np.stack([np.interp(fractions * lengths[-1], lengths, c) for c in curve.T], 1)
 
@@ -67,7 +71,7 @@ def signed_area(ring: Array) -> float:
 
 
 def rings_of(phi: Array) -> list[Array]:
-    """The closed zero-level curves of a 2D function, in cells, the largest first."""
+    """The closed zero-level curves of a 2D function, as (n, 2) indices, the largest first."""
     padded = np.pad(phi, 1, "edge")
     padded[[0, -1]], padded[:, [0, -1]] = np.abs(padded[[0, -1]]), np.abs(padded[:, [0, -1]])
     rings = [ring[:-1] - 1 for ring in find_contours(padded, 0) if len(ring) > 3]
@@ -75,7 +79,7 @@ def rings_of(phi: Array) -> list[Array]:
 
 
 def filled(rings: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    """The cells whose centres lie inside rings, by the even-odd rule."""
+    """The mask of the pixels whose centres lie inside rings (n, 2), by the even-odd rule."""
     flips = np.zeros((shape[0], shape[1] + 1), bool)
     for ring in rings:
         _mark_crossings(np.ascontiguousarray(ring, np.float64), flips)
@@ -83,7 +87,10 @@ def filled(rings: Sequence[Array], shape: tuple[int, ...]) -> Array:
 
 
 def distance_to(curve: Array, shape: tuple[int, ...], step: Array, band: float) -> Array:
-    """From each cell to an open curve given in cells, as a length of at most ``band``."""
+    """The distance from each grid point to an open curve of (n, 2) indices, up to ``band``.
+
+    The result and ``band`` are in the unit of ``step`` (2,).
+    """
     out = np.full(shape, band, np.float32)
     _near_segments(np.ascontiguousarray(curve * step), step.astype(float), float(band), out)
     return out
@@ -92,22 +99,23 @@ def distance_to(curve: Array, shape: tuple[int, ...], step: Array, band: float) 
 def covered(outline: Outline, label: int, shape: tuple[int, ...]) -> Object:
     """The pixels of a polygon or a path, in a 2D image or in one plane of a volume."""
     rings = [outline.vertices, *outline.rings]
-    every = np.concatenate(rings)
-    if np.ptp(every[:, :-2], axis=0).any():
+    vertices = np.concatenate(rings)
+    if np.ptp(vertices[:, :-2], axis=0).any():
         raise ValueError(f"Outline {label} does not lie in one plane. Draw it on a single slice.")
-    box = box_between(np.round(every.min(0)), np.round(every.max(0)) + 1, shape)
+    box = box_between(np.round(vertices.min(0)), np.round(vertices.max(0)) + 1, shape)
     low, high = bounds(box)
-    flat, size = [(ring - low)[:, -2:] for ring in rings], tuple((high - low)[-2:])
+    flat = [(ring - low)[:, -2:] for ring in rings]
+    size = tuple((high - low)[-2:])
     if outline.kind == "polygon":
         mask = np.zeros(size, bool)
         for start, stop in pairwise(np.cumsum([0, *(outline.ring_counts or [len(rings)])])):
             mask |= filled(flat[start:stop], size)
         if len(rings) == 1 and (outline.vertices == np.round(outline.vertices)).all():
             # Vertices on pixel centres mean that the pixels under the line belong to the shape.
-            mask |= distance_to(np.r_[flat[0], flat[0][:1]], size, np.ones(2), 1) < 1e-3
+            mask |= distance_to(np.r_[flat[0], flat[0][:1]], size, np.ones(2), 1) < _ON_LINE
     else:
-        mask = distance_to(flat[0], size, np.ones(2), 1) < 0.71
-    mask &= bool(((every[0] > -1) & (every[0] < shape))[:-2].all())
+        mask = distance_to(flat[0], size, np.ones(2), 1) < HALF_DIAGONAL
+    mask &= bool(((vertices[0] > -1) & (vertices[0] < shape))[:-2].all())
     curve = outline.vertices if len(shape) == 2 and len(rings) == 1 else None
     mask = mask.reshape(high - low)
     return Object(label, box, mask, curve=curve, closed=outline.kind == "polygon")
@@ -115,6 +123,7 @@ def covered(outline: Outline, label: int, shape: tuple[int, ...]) -> Object:
 
 @kernel
 def _mark_crossings(ring: Array, flips: Array) -> None:
+    """In each row that a side of the ring crosses, toggle the first pixel to the right of it."""
     for k in range(len(ring)):
         y0, x0, y1, x1 = ring[k - 1, 0], ring[k - 1, 1], ring[k, 0], ring[k, 1]
         first, last = max(np.ceil(min(y0, y1)), 0), min(np.ceil(max(y0, y1)), flips.shape[0])
@@ -125,6 +134,7 @@ def _mark_crossings(ring: Array, flips: Array) -> None:
 
 @kernel
 def _near_segments(curve: Array, step: Array, band: float, out: Array) -> None:
+    """Lower ``out`` to the distance from each segment of a curve, within ``band`` of it."""
     for k in range(len(curve) - 1):
         y0, x0 = curve[k, 0], curve[k, 1]
         dy, dx = curve[k + 1, 0] - y0, curve[k + 1, 1] - x0

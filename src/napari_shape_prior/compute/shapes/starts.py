@@ -11,12 +11,15 @@ from ..core.results import Object
 from ..core.runtime import Array
 from .distance import SignedDistance
 
+_MIN_DEPTH = 0.7
+"""In inradii: how far inside a start its position lies, even if its centre is outside it."""
+
 
 @dataclass(frozen=True, eq=False)
 class Start:
     """Where to look for the object that gets ``item.label``. A click is a one-pixel region.
 
-    A ``settled`` start is an earlier result, to be moved on from as it is.
+    ``settled`` marks a warm start: an earlier result, from which a contour continues as it is.
     """
 
     item: Object
@@ -37,6 +40,7 @@ class Start:
 
     @property
     def is_open(self) -> bool:
+        """Whether the start is an open curve."""
         return self.item.curve is not None and not self.item.closed
 
     @cached_property
@@ -45,11 +49,11 @@ class Start:
 
     @cached_property
     def position(self) -> Array:
-        """A place well inside the start, and as central as that allows."""
+        """A position (ndim,) well inside the start, and as central as that allows."""
         if self.is_click:
             return np.array([span.start for span in self.box]) * self.spacing
         shape = self.shape
-        deep = shape.grid.positions(np.argwhere(shape.phi <= 0.7 * shape.phi.min()))
+        deep = shape.grid.positions(np.argwhere(shape.phi <= _MIN_DEPTH * shape.phi.min()))
         return deep[((deep - shape.centre) ** 2).sum(1).argmin()]
 
 
@@ -65,4 +69,5 @@ def click(label: int, pixel: Array, shape: tuple[int, ...]) -> Object:
 
 
 def positions_of(starts: Sequence[Start]) -> Array:
+    """The position of each start, as (starts, ndim)."""
     return np.array([start.position for start in starts], np.float32)

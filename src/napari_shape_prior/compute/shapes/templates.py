@@ -1,13 +1,13 @@
 """Deformable templates: example shapes that may blend with their neighbours, bend, and move.
 
-A point ``u`` of an anchor shape, with normal ``n``, goes to the position::
+A point ``u`` of an exemplar, with normal ``n``, goes to the position::
 
-    v = u - n * sum_j blend_j * (phi_j(u) - phi_anchor(u))
+    v = u - n * sum_j blend_j * (phi_j(u) - phi_exemplar(u))
     x = shift + linear @ (v + sum_r bend_r * basis_r(u))
 
-Blending walks on the manifold towards the anchor's neighbours. Bending is a smooth warp, which
-covers the gaps between examples that blending cannot: the mean of two thin shapes that lie
-apart is empty. Its basis is the coordinates themselves and a few radial functions.
+The blend moves on the manifold towards the exemplar's neighbours. The bend is a smooth warp, which
+covers the gaps between examples that a blend cannot: the mean of two thin shapes that lie apart
+is empty. Its basis is the coordinates themselves, and a radial function at each control point.
 """
 
 from collections.abc import Sequence
@@ -31,18 +31,36 @@ from .distance import SignedDistance, reinitialise
 
 _BOUNDARY_POINTS = {2: 64, 3: 320}
 _INTERIOR_POINTS = {2: 48, 3: 96}
-_KNOTS = {2: 7, 3: 10}
-_KNOT_WIDTH = 1.3
+_CONTROL_POINTS = {2: 7, 3: 10}
+_BASIS_WIDTH = 1.3
+"""Of a radial function, in radii of the shape. Wide functions cannot imitate local damage."""
+_MIN_INTERIOR_DEPTH = 0.6
+"""Of the mean depth. Interior points this deep stay inside when a placement is a little off."""
+_MAX_BLEND_DISTANCE = 0.5
+"""In inradii. A neighbour that lies farther from the exemplar is blended in only this far."""
+_VOLUME_CHANGE_RANGE = (0.3, 3)
+"""Beyond these factors, the estimate of a deformed volume is not to be trusted."""
+_RENDER_STEP, _RENDER_MARGIN = 0.7, 6
+"""The grid of a placed shape: its step, in steps of the canonical grid, and its margin in steps."""
+_MAX_INVERSION_ROUNDS, _INVERSION_TOLERANCE = 12, 0.3
+"""A bend is inverted to this fraction of a step of the canonical grid."""
 _BATCH = 128
+"""Points that the kernel treats together, so that its loops are vectorised."""
 
 
 class TemplatePoints(NamedTuple):
-    """Sample points and sizes in the canonical frame, with one row for each anchor."""
+    """Sample points and sizes in the canonical frame. Every array has one row for each exemplar.
+
+    A row of ``boundary``, ``normals``, ``interior`` or ``control_points`` is (points, ndim), in
+    farthest-point order. ``differences`` (points, neighbours) is the signed distance of each
+    neighbour on the boundary, and ``blendable`` (neighbours,) scales the prior of its weight. The
+    bases are (points, terms), and the gradient is (points, ndim, terms).
+    """
 
     boundary: Array
     normals: Array
     interior: Array
-    knots: Array
+    control_points: Array
     differences: Array
     volume: Array
     inradius: Array
@@ -54,10 +72,11 @@ class TemplatePoints(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Templates:
-    """Signed distance ``fields`` on a canonical grid, of which ``exemplars`` can be placed.
+    """Signed distance ``fields`` (n, *shape) on a canonical grid; ``exemplars`` can be placed.
 
-    ``neighbours`` (anchors, k) are the fields that each anchor blends with. The first ``coarse``
-    anchors are enough for a search. ``flexibility`` is the standard deviation of a bend.
+    ``neighbours`` (exemplars, k) are the fields that each exemplar blends with. The first
+    ``coarse`` exemplars are enough for a search. ``flexibility`` is the prior standard deviation
+    of a bend, in radii of the shape.
     """
 
     fields: Array
@@ -73,38 +92,39 @@ class Templates:
 
     @cached_property
     def points(self) -> TemplatePoints:
-        rows = [self._dissect(a, others) for a, others in zip(self.exemplars, self.neighbours)]
+        rows = [self._points_of(a, others) for a, others in zip(self.exemplars, self.neighbours)]
         return TemplatePoints(*(np.array(column, np.float32) for column in zip(*rows)))
 
-    def _dissect(self, exemplar: int, neighbours: Array) -> tuple[Any, ...]:
+    def _points_of(self, exemplar: int, neighbours: Array) -> tuple[Any, ...]:
+        """One exemplar's row of each array of ``TemplatePoints``."""
         shape = SignedDistance(self.fields[exemplar], self.grid)
         tip = int(np.linalg.norm(shape.boundary, axis=1).argmax())
         boundary = shape.boundary[farthest_points(shape.boundary, _BOUNDARY_POINTS[self.ndim], tip)]
         depths = -shape.phi[shape.phi < 0]
-        deep = shape.interior[depths >= 0.6 * depths.mean()]
+        deep = shape.interior[depths >= _MIN_INTERIOR_DEPTH * depths.mean()]
         interior = deep[farthest_points(deep, _INTERIOR_POINTS[self.ndim])]
-        knots = interior[: _KNOTS[self.ndim]]
+        control_points = interior[: _CONTROL_POINTS[self.ndim]]
         differences = np.transpose(
             [SignedDistance(self.fields[j], self.grid).at(boundary) for j in neighbours]
         )
-        offsets = (boundary[:, None] - knots) / _KNOT_WIDTH
-        radial_slope = -4 * offsets / (1 + (offsets**2).sum(2, keepdims=True)) ** 3 / _KNOT_WIDTH
-        linear_slope = np.tile(np.eye(self.ndim), (len(boundary), 1, 1))
+        offsets = (boundary[:, None] - control_points) / _BASIS_WIDTH
+        radial_gradient = (
+            -4 * offsets / (1 + (offsets**2).sum(2, keepdims=True)) ** 3 / _BASIS_WIDTH
+        )
+        linear_gradient = np.tile(np.eye(self.ndim), (len(boundary), 1, 1))
+        farthest = np.abs(differences).max(0) + 1e-6
         return (
-            *(
-                boundary,
-                shape.normals(boundary),
-                interior,
-                knots,
-                differences,
-                shape.volume,
-                shape.inradius,
-            ),
-            _basis(boundary, knots),
-            np.concatenate([linear_slope, radial_slope], 1).transpose(0, 2, 1),
-            _basis(interior, knots),
-            # A neighbour that lies more than half a thickness away is blended in only that far.
-            np.minimum(1, 0.5 * shape.inradius / (np.abs(differences).max(0) + 1e-6)),
+            boundary,
+            shape.normals(boundary),
+            interior,
+            control_points,
+            differences,
+            shape.volume,
+            shape.inradius,
+            _basis(boundary, control_points),
+            np.concatenate([linear_gradient, radial_gradient], 1).transpose(0, 2, 1),
+            _basis(interior, control_points),
+            np.minimum(1, _MAX_BLEND_DISTANCE * shape.inradius / farthest),
         )
 
     @classmethod
@@ -137,8 +157,8 @@ class Templates:
         )
 
     def place(self, exemplar: Array, linear: Array, shift: Array) -> "Placements":
-        """Anchors in given poses, neither blended nor bent."""
-        count, terms = len(exemplar), self.ndim + _KNOTS[self.ndim]
+        """Exemplars (n,) in the poses ``linear`` (n, ndim, ndim) and ``shift`` (n, ndim)."""
+        count, terms = len(exemplar), self.ndim + _CONTROL_POINTS[self.ndim]
         blending = np.zeros((count, self.neighbours.shape[1]), np.float32)
         bend = np.zeros((count, terms, self.ndim), np.float32)
         return Placements(
@@ -146,14 +166,20 @@ class Templates:
         )
 
 
-def _basis(points: Array, knots: Array) -> Array:
-    squares = ((points[:, None] - knots) ** 2).sum(2) / _KNOT_WIDTH**2
+def _basis(points: Array, control_points: Array) -> Array:
+    """The bend's basis at points (n, ndim), as (n, ndim + control points)."""
+    squares = ((points[:, None] - control_points) ** 2).sum(2) / _BASIS_WIDTH**2
     return np.concatenate([points, 1 / (1 + squares) ** 2], 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Placements:
-    """A batch of placed templates. Every array has one row for each."""
+    """A batch of placed templates. Every array has one row for each.
+
+    ``exemplar`` (n,) indexes ``templates.exemplars``. ``linear`` (n, ndim, ndim) is a rotation or
+    reflection times a scale, and ``shift`` (n, ndim) the position of the centre. ``blend`` is
+    (n, neighbours) and ``bend`` (n, terms, ndim).
+    """
 
     templates: Templates
     exemplar: Array
@@ -185,6 +211,7 @@ class Placements:
 
     @cached_property
     def scale(self) -> Array:
+        """The length (n,) in the image of one canonical unit, which is the shape's radius."""
         return np.linalg.norm(self.linear[:, 0], axis=1)
 
     @cached_property
@@ -194,17 +221,21 @@ class Placements:
 
     @cached_property
     def volume(self) -> Array:
+        """The area or volume (n,), with the deformation."""
         points, ndim = self.templates.points, self.templates.ndim
 
         def moment(boundary: Array, normals: Array) -> Array:  # by the divergence theorem
             return np.einsum("npi,npi->n", boundary, normals)
 
         before = moment(points.boundary, points.normals)[self.exemplar]
-        change = np.clip(moment(self.canonical_boundary, self._area_normals) / before, 0.3, 3)
+        change = np.clip(
+            moment(self.canonical_boundary, self._area_normals) / before, *_VOLUME_CHANGE_RANGE
+        )
         return points.volume[self.exemplar] * change * self.scale**ndim
 
     @cached_property
     def canonical_boundary(self) -> Array:
+        """The deformed boundary before the pose is applied, (n, points, ndim)."""
         points, exemplar = self.templates.points, self.exemplar
         blended = points.differences[exemplar] @ self.blend[:, :, None]
         bent = points.boundary_basis[exemplar] @ self.bend
@@ -214,11 +245,9 @@ class Placements:
     def _area_normals(self) -> Array:
         """Normals carried by the cofactor of the warp, which is exact in 2D."""
         points = self.templates.points
-        normals, slopes = (
-            points.normals[self.exemplar],
-            points.boundary_basis_gradient[self.exemplar],
-        )
-        flat = slopes.reshape(len(self), -1, slopes.shape[-1]) @ self.bend
+        normals = points.normals[self.exemplar]
+        gradients = points.boundary_basis_gradient[self.exemplar]
+        flat = gradients.reshape(len(self), -1, gradients.shape[-1]) @ self.bend
         jacobian = flat.reshape(*normals.shape, -1)
         stretch = 1 + np.einsum("npii->np", jacobian)[..., None]
         return stretch * normals - np.einsum("npij,npj->npi", jacobian, normals)
@@ -229,7 +258,7 @@ class Placements:
 
     @cached_property
     def boundary(self) -> Array:
-        """Positions on each boundary, (fits, points, ndim)."""
+        """Positions on each boundary, (n, points, ndim)."""
         return self.canonical_boundary @ self.linear.transpose(0, 2, 1) + self.shift[:, None]
 
     @cached_property
@@ -238,7 +267,7 @@ class Placements:
 
     @cached_property
     def interior(self) -> Array:
-        """Positions spread through each interior, (fits, points, ndim)."""
+        """Positions spread through each interior, (n, points, ndim)."""
         points = self.templates.points
         bent = points.interior[self.exemplar] + points.interior_basis[self.exemplar] @ self.bend
         return bent @ self.linear.transpose(0, 2, 1) + self.shift[:, None]
@@ -246,7 +275,8 @@ class Placements:
     @cached_property
     def _arguments(self) -> tuple[Any, ...]:
         """What the kernel needs, in three dimensions."""
-        templates, first = self.templates, 3 - self.templates.ndim
+        templates = self.templates
+        first = 3 - templates.ndim
         inverse = np.zeros((len(self), 3, 3), np.float32)
         inverse[:, first:, first:] = self.linear.transpose(0, 2, 1) / self.scale[:, None, None] ** 2
         members = np.column_stack(
@@ -262,7 +292,7 @@ class Placements:
             float(templates.grid.step[0]),
             members.astype(np.int64),
             weights.astype(np.float32),
-            as_triples(templates.points.knots[self.exemplar]),
+            as_triples(templates.points.control_points[self.exemplar]),
             bend,
             inverse,
             as_triples(self.shift),
@@ -270,26 +300,30 @@ class Placements:
         )
 
     def distance(self, rows: Array, positions: Array) -> Array:
-        """About the signed distance from fit ``rows[i]`` to each of ``positions[i]``."""
+        """About the signed distance from placement ``rows[i]`` to each of ``positions[i]``."""
         points = as_triples(positions).reshape(len(rows), -1 if len(rows) else 0, 3)
         out = np.empty(points.shape[:2], np.float32)
         _distance(np.ascontiguousarray(rows, np.int64), points, out, *self._arguments)
         return out.reshape(positions.shape[:-1])
 
     def transform(self, points: Array) -> Array:
-        """Where the first fit takes canonical points of its anchor, leaving the blend aside."""
-        bent = points + _basis(points, self.templates.points.knots[self.exemplar[0]]) @ self.bend[0]
+        """Where the first placement takes canonical points of its exemplar, without the blend."""
+        bent = (
+            points
+            + _basis(points, self.templates.points.control_points[self.exemplar[0]]) @ self.bend[0]
+        )
         return bent @ self.linear[0].T + self.shift[0]
 
     def shape(self, row: int) -> SignedDistance:
-        """The whole shape of one fit."""
-        step = self.scale[row] * self.templates.grid.step * 0.7
-        low, high = self.boundary[row].min(0) - 6 * step, self.boundary[row].max(0) + 6 * step
+        """The whole shape of one placement."""
+        step = self.scale[row] * self.templates.grid.step * _RENDER_STEP
+        low = self.boundary[row].min(0) - _RENDER_MARGIN * step
+        high = self.boundary[row].max(0) + _RENDER_MARGIN * step
         grid = Grid(low, step, tuple(int(n) + 2 for n in (high - low) / step))
         return SignedDistance(reinitialise(self.render(row, grid), step), grid)
 
     def render(self, row: int, grid: Grid) -> Array:
-        """About the signed distance function of one fit on a grid. Its zero level is exact."""
+        """About the signed distance of one placement on a grid. Its zero level is exact."""
         return self.distance(np.array([row]), grid.positions()[None])[0]
 
 
@@ -304,56 +338,59 @@ def _distance(
     step: float,
     members: Array,
     weights: Array,
-    knots: Array,
+    control_points: Array,
     bend: Array,
     inverse: Array,
     shift: Array,
     scale: Array,
 ) -> None:
-    goal, at, error = (
-        np.empty((3, _BATCH), np.float32),
-        np.empty((3, _BATCH), np.float32),
-        np.empty((3, _BATCH), np.float32),
-    )
-    corner, values = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.float32)
-    one, width = np.float32(1), np.float32(_KNOT_WIDTH**-2)
+    """Map ``points`` (rows, n, 3) into the canonical frame, and read the blended fields there."""
+    goal = np.empty((3, _BATCH), np.float32)
+    at = np.empty((3, _BATCH), np.float32)
+    error = np.empty((3, _BATCH), np.float32)
+    corner = np.empty(_BATCH, np.int64)
+    values = np.empty(_BATCH, np.float32)
+    one = np.float32(1)
+    inverse_square_width = np.float32(_BASIS_WIDTH**-2)
     for i in range(len(rows)):
         f = rows[i]
         for first in range(0, points.shape[1], _BATCH):
-            count, part, total = (
-                min(_BATCH, points.shape[1] - first),
-                points[i, first:],
-                out[i, first:],
-            )
+            count = min(_BATCH, points.shape[1] - first)
+            part = points[i, first:]
+            total = out[i, first:]
             for a in range(3):
                 for p in range(count):
                     place = inverse[f, a, 0] * (part[p, 0] - shift[f, 0]) + inverse[f, a, 1] * (
                         part[p, 1] - shift[f, 1]
                     )
                     at[a, p] = goal[a, p] = place + inverse[f, a, 2] * (part[p, 2] - shift[f, 2])
-            for _ in range(12):  # undo the bend by fixed-point iteration
+            for _ in range(_MAX_INVERSION_ROUNDS):  # undo the bend by fixed-point iteration
                 for a in range(3):
                     u, v, w = bend[f, 0, a], bend[f, 1, a], bend[f, 2, a]
                     for p in range(count):
                         error[a, p] = (
                             at[a, p] - goal[a, p] + at[0, p] * u + at[1, p] * v + at[2, p] * w
                         )
-                for r in range(knots.shape[1]):
-                    u, v, w = knots[f, r, 0], knots[f, r, 1], knots[f, r, 2]
+                for r in range(control_points.shape[1]):
+                    u, v, w = (
+                        control_points[f, r, 0],
+                        control_points[f, r, 1],
+                        control_points[f, r, 2],
+                    )
                     for p in range(count):
                         dz, dy, dx = at[0, p] - u, at[1, p] - v, at[2, p] - w
-                        below = one + (dz * dz + dy * dy + dx * dx) * width
+                        below = one + (dz * dz + dy * dy + dx * dx) * inverse_square_width
                         values[p] = one / (below * below)
                     for a in range(0 if size[0] > 1 else 1, 3):
                         u = bend[f, 3 + r, a]
                         for p in range(count):
                             error[a, p] += values[p] * u
-                unsettled = 0
+                unconverged = 0
                 for a in range(3):
                     for p in range(count):
                         at[a, p] -= error[a, p]
-                        unsettled += abs(error[a, p]) > 0.3 * step
-                if not unsettled:
+                        unconverged += abs(error[a, p]) > _INVERSION_TOLERANCE * step
+                if not unconverged:
                     break
             for p in range(count):
                 values[p] = 0
@@ -366,14 +403,7 @@ def _distance(
                 total[p] = values[p] * step * scale[f]
             split_positions(at, count, size, corner)
             for j in range(members.shape[1]):
-                interpolate_batch(
-                    flat,
-                    members[f, j] * size[0] * size[1] * size[2],
-                    at,
-                    count,
-                    size,
-                    corner,
-                    values,
-                )
+                start = members[f, j] * size[0] * size[1] * size[2]
+                interpolate_batch(flat, start, at, count, size, corner, values)
                 for p in range(count):
                     total[p] += weights[f, j] * values[p]
