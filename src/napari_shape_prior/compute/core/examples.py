@@ -18,6 +18,18 @@ _STRAY_PIXELS = 20
 _STRAY_FRACTION = 0.02
 """A part of a mask is a slip of the brush, or noise, if it has both fewer pixels than the first
 and less than this fraction of those of the largest part. Small cells and one-pixel seeds stay."""
+_MIN_MAIN_FRACTION = 0.1
+"""A main part of an object has at least this fraction of the pixels of its largest part."""
+_MIN_OWN_FRACTION = 0.98
+"""An object that keeps less of its pixels when overlaps are resolved really does overlap."""
+_MIN_PRESENCE = 0.9
+"""Structures recur: this share of all pairs of an image and a label value must occur."""
+_MIN_PAIRED_PARTS = 1.8
+"""One value with two parts in nearly every image marks a paired structure, such as the lungs."""
+_MIN_VARIANCE = 1e-4
+"""Added to variances, so that a descriptor that never varies tells nothing."""
+_PIXEL_MOMENT = 0.1
+"""About the variance within one pixel, so that a line has a finite elongation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +63,15 @@ def main_parts(item: Object) -> list[Object]:
     """The main parts of an object: those with at least a tenth of the pixels of its largest."""
     parts = connected_parts(item)
     largest = max((part.mask.sum() for part in parts), default=0)
-    return [part for part in parts if part.mask.sum() >= 0.1 * largest]
+    return [part for part in parts if part.mask.sum() >= _MIN_MAIN_FRACTION * largest]
 
 
 def separate_objects(item: Object) -> list[Object]:
     """The objects that one value marks: its connected parts, without stray pixels."""
     parts = connected_parts(item)
     largest = max((part.mask.sum() for part in parts), default=0)
-    least = min(_STRAY_PIXELS, _STRAY_FRACTION * largest)
-    return [part for part in parts if part.mask.sum() >= least]
+    min_pixels = min(_STRAY_PIXELS, _STRAY_FRACTION * largest)
+    return [part for part in parts if part.mask.sum() >= min_pixels]
 
 
 def as_instances(examples: Sequence[Example]) -> list[Example]:
@@ -76,7 +88,7 @@ def objects_overlap(examples: Sequence[Example]) -> bool:
     """Whether any outlined objects share more than a sliver."""
     for example in examples:
         for before, after in zip(example.objects, without_overlap(list(example.objects))):
-            if after.mask.sum() < 0.98 * before.mask.sum():
+            if after.mask.sum() < _MIN_OWN_FRACTION * before.mask.sum():
                 return True
     return False
 
@@ -88,18 +100,20 @@ def names_structures(examples: Sequence[Example]) -> bool:
     own, or keeps its place among the others. Places alone do not settle it for three or more like
     objects, which labelling tools number in reading order: these must also differ somewhat.
     """
-    filled = [example for example in examples if example.objects]
-    counts = Counter(item.label for example in filled for item in example.objects)
-    if len(filled) < 2 or sum(counts.values()) < 0.9 * len(counts) * len(filled):
+    annotated = [example for example in examples if example.objects]
+    counts = Counter(item.label for example in annotated for item in example.objects)
+    if len(annotated) < 2 or sum(counts.values()) < _MIN_PRESENCE * len(counts) * len(annotated):
         return False
-    if any(item.points is not None for example in filled for item in example.objects):
+    if any(item.points is not None for example in annotated for item in example.objects):
         return True
     if len(counts) == 1:  # one structure, unless the value marks a varying number of objects
-        parts = [len(main_parts(item)) for example in filled for item in example.objects]
-        return bool(np.median(parts) == 1 or (max(parts) == 2 and np.mean(parts) > 1.8))
-    values = np.array([item.label for example in filled for item in example.objects])
-    traits, places = map(np.concatenate, zip(*map(_region_descriptors, filled)))
-    within, total = _variances(traits, values)
+        parts = [len(main_parts(item)) for example in annotated for item in example.objects]
+        return bool(
+            np.median(parts) == 1 or (max(parts) == 2 and np.mean(parts) > _MIN_PAIRED_PARTS)
+        )
+    values = np.array([item.label for example in annotated for item in example.objects])
+    descriptors, places = map(np.concatenate, zip(*map(_region_descriptors, annotated)))
+    within, total = _variances(descriptors, values)
     if (within < _DISTINCT * total).any():
         return True
     differs = (within < _DIFFERENT * total).any()
@@ -110,8 +124,8 @@ def names_structures(examples: Sequence[Example]) -> bool:
 def _variances(rows: Array, values: Array) -> tuple[Array, Array]:
     """Of each column: among the rows that have the same value, and among all."""
     groups = [rows[values == value] for value in np.unique(values)]
-    within = np.sum([own.var(0) * len(own) for own in groups], 0) / (len(rows) - len(groups))
-    return within + 1e-4, rows.var(0, ddof=1) + 1e-4
+    within = np.sum([group.var(0) * len(group) for group in groups], 0) / (len(rows) - len(groups))
+    return within + _MIN_VARIANCE, rows.var(0, ddof=1) + _MIN_VARIANCE
 
 
 def _region_descriptors(example: Example) -> tuple[Array, Array]:
@@ -120,13 +134,15 @@ def _region_descriptors(example: Example) -> tuple[Array, Array]:
     The filling is the share of its moment ellipsoid that it fills, which is low for a ring.
     Places are relative to the other objects.
     """
-    traits, places = [], []
+    descriptors, places = [], []
     for item in example.objects:
         positions = (np.argwhere(item.mask) + bounds(item.box)[0]) * example.image.spacing
-        moments = np.linalg.eigvalsh(np.cov(positions.T, ddof=0)) + 0.1
+        moments = np.linalg.eigvalsh(np.cov(positions.T, ddof=0)) + _PIXEL_MOMENT
         size = np.log(len(positions))
-        traits.append([size, np.log(moments[-1] / moments[0]), size - np.log(moments).sum() / 2])
+        descriptors.append(
+            [size, np.log(moments[-1] / moments[0]), size - np.log(moments).sum() / 2]
+        )
         places.append(positions.mean(0))
-    relative: Array = np.array(traits)
+    relative: Array = np.array(descriptors)
     relative[:, [0, 2]] -= relative[:, [0, 2]].mean(0)
     return relative, places - np.mean(places, 0)

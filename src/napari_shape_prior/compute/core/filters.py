@@ -4,50 +4,60 @@ import numpy as np
 
 from .runtime import Array, kernel
 
+_MIN_SIGMA = 0.3
+"""In pixels. A narrower Gaussian gives its neighbours less than half a percent each."""
+_TRUNCATE = 2.5
+"""The radius of a Gaussian kernel in standard deviations, before it is rounded up."""
+_HALVED_SIGMA = 0.87
+"""Halving leaves a blur of half a pixel, which this brings back to one: sqrt(1 - 0.5**2)."""
+
 
 @kernel
-def _convolve_rows(source: Array, taps: Array, out: Array) -> None:
-    reach, size = len(taps) // 2, source.shape[1]
-    line = np.empty(size + 2 * reach, np.float32)
+def _convolve_rows(source: Array, weights: Array, out: Array) -> None:
+    """Add the convolution of ``source`` (rows, x) along its last axis to ``out``."""
+    radius, size = len(weights) // 2, source.shape[1]
+    line = np.empty(size + 2 * radius, np.float32)
     for row in range(len(source)):
         for x in range(len(line)):
-            line[x] = source[row, min(max(x - reach, 0), size - 1)]
-        for k in range(len(taps)):
-            tap, part, target = taps[k], line[k:], out[row]
+            line[x] = source[row, min(max(x - radius, 0), size - 1)]
+        for k in range(len(weights)):
+            weight, part, target = weights[k], line[k:], out[row]
             for x in range(size):
-                target[x] += tap * part[x]
+                target[x] += weight * part[x]
 
 
 @kernel
-def _convolve_across(source: Array, taps: Array, out: Array) -> None:
-    reach, size = len(taps) // 2, source.shape[1]
+def _convolve_across(source: Array, weights: Array, out: Array) -> None:
+    """Add the convolution of ``source`` (blocks, y, x) along its middle axis to ``out``."""
+    radius, size = len(weights) // 2, source.shape[1]
     for block in range(len(source)):
         for y in range(size):
-            for k in range(len(taps)):
-                tap, target = taps[k], out[block, y]
-                part = source[block, min(max(y + k - reach, 0), size - 1)]
+            for k in range(len(weights)):
+                weight, target = weights[k], out[block, y]
+                part = source[block, min(max(y + k - radius, 0), size - 1)]
                 for x in range(len(part)):
-                    target[x] += tap * part[x]
+                    target[x] += weight * part[x]
 
 
 def blur(values: Array, sigma: Array) -> Array:
-    """A Gaussian filter over the last ``len(sigma)`` axes, in cells, with the edge continued.
+    """A Gaussian filter over the last ``len(sigma)`` axes, in pixels, with the edge continued.
 
-    It is ``scipy.ndimage.gaussian_filter`` in float32, which is several times faster.
+    It equals ``scipy.ndimage.gaussian_filter`` with ``mode="nearest"``, in float32.
     """
     values = np.ascontiguousarray(values, np.float32)
     for axis, width in enumerate(sigma, values.ndim - len(sigma)):
-        if width < 0.3:
+        if width < _MIN_SIGMA:
             continue
-        reach = int(2.5 * width + 0.99)
-        taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2).astype(np.float32)
-        taps /= taps.sum()
-        out, size = np.zeros_like(values), values.shape[axis]
+        radius = int(_TRUNCATE * width + 0.99)
+        weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / width) ** 2).astype(np.float32)
+        weights /= weights.sum()
+        out = np.zeros_like(values)
+        size = values.shape[axis]
         if axis == values.ndim - 1:
-            _convolve_rows(values.reshape(-1, size), taps, out.reshape(-1, size))
+            _convolve_rows(values.reshape(-1, size), weights, out.reshape(-1, size))
         else:
             blocks = (-1, size, int(np.prod(values.shape[axis + 1 :])))
-            _convolve_across(values.reshape(blocks), taps, out.reshape(blocks))
+            _convolve_across(values.reshape(blocks), weights, out.reshape(blocks))
         values = out
     return values
 
@@ -55,17 +65,17 @@ def blur(values: Array, sigma: Array) -> Array:
 def gaussian_pyramid(channels: Array, depth: int) -> list[Array]:
     """(channels, *shape) itself, then ``depth`` ever smoother copies.
 
-    Copy k, counting from 1, keeps every ``2 ** (k - 1)``-th cell and is blurred by about one
+    Copy k, counting from 1, keeps every ``2 ** (k - 1)``-th pixel and is blurred by about one
     of its own.
     """
     sigma = np.ones(channels.ndim - 1)
     halved = (slice(None), *[slice(None, None, 2)] * len(sigma))
     levels = [channels, blur(channels, sigma)]
     while len(levels) <= depth:
-        levels.append(blur(levels[-1][halved], 0.87 * sigma))
+        levels.append(blur(levels[-1][halved], _HALVED_SIGMA * sigma))
     return levels
 
 
 def pyramid_step(level: int) -> int:
-    """The distance between the cells of a pyramid level, in cells of the first."""
+    """The distance between the pixels of a pyramid level, in pixels of the first."""
     return 2 ** max(level - 1, 0)

@@ -17,6 +17,9 @@ from .runtime import Array
 
 Box: TypeAlias = tuple[slice, ...]
 
+_MAX_BROADCAST_SIZE = 600
+"""NumPy broadcasts slowly along a short last axis, so more numbers are treated axis by axis."""
+
 
 def bounds(box: Box) -> tuple[Array, Array]:
     """The first index of a box, and the one past its last."""
@@ -96,36 +99,35 @@ class Grid:
         return self.origin + (np.array(self.shape) - 1) * self.step
 
     def indices(self, positions: Array) -> Array:
-        """Positions as fractional indices."""
-        if np.size(positions) < 600:
+        """Positions (..., ndim) as fractional indices."""
+        if np.size(positions) < _MAX_BROADCAST_SIZE:
             return (positions - self.origin.astype(np.float32)) / self.step.astype(np.float32)
         out = np.empty(positions.shape, np.result_type(positions, np.float32))
         for axis, (first, step) in enumerate(zip(self.origin.tolist(), self.step.tolist())):
-            out[..., axis] = (
-                positions[..., axis] - first
-            ) / step  # NumPy is slow along a short axis
+            out[..., axis] = (positions[..., axis] - first) / step
         return out
 
     def around(self, low: Array, high: Array) -> Box:
-        """The cells between two positions."""
+        """The box of the grid points between two positions."""
         return box_between(self.indices(low), self.indices(high) + 1, self.shape)
 
     def part(self, box: Box) -> "Grid":
-        """The grid of a box of cells."""
+        """The grid of a box of its points."""
         low, high = bounds(box)
         return Grid(self.positions(low), self.step, tuple((high - low).tolist()))
 
     def contains(self, positions: Array, margin: float = 1.0) -> Array:
         """Which positions lie within the grid, or less than ``margin`` steps beyond it."""
-        held, beyond = np.ones(positions.shape[:-1], bool), margin * self.step
+        inside = np.ones(positions.shape[:-1], bool)
+        beyond = margin * self.step
         for axis, (low, high) in enumerate(zip(self.origin - beyond, self.end + beyond)):
-            held &= (positions[..., axis] > low) & (positions[..., axis] < high)
-        return held
+            inside &= (positions[..., axis] > low) & (positions[..., axis] < high)
+        return inside
 
-    def positions(self, cells: Array | None = None) -> Array:
-        """The positions of ``cells`` (n, ndim), or of all cells as (*shape, ndim)."""
-        if cells is not None:
-            return self.origin + cells * self.step
+    def positions(self, indices: Array | None = None) -> Array:
+        """The positions of ``indices`` (n, ndim), or of all points as (*shape, ndim)."""
+        if indices is not None:
+            return self.origin + indices * self.step
         out = np.empty((*self.shape, len(self.shape)), np.float32)
         for axis, index in enumerate(np.indices(self.shape, sparse=True)):
             out[..., axis] = self.origin[axis] + index * self.step[axis]

@@ -9,8 +9,16 @@ import numpy as np
 from .grid import Box, Grid, bounds, box_between
 from .runtime import Array
 
-_SLAB = 1 << 22
-_SURVEY = 1 << 20
+_SLAB_PIXELS = 1 << 22
+"""So many pixels are read at once, which bounds the memory that a strided read takes."""
+_SURVEY_PIXELS = 1 << 20
+"""An intensity range comes from at least so many pixels on each side of a box's centre."""
+_PATCHES_ACROSS, _PATCH_SIDE = {2: 8, 3: 4}, {2: 384, 3: 48}
+"""The patches that stand for a large image: their number and their pixels along each axis."""
+_PERCENTILES, _PERCENTILE_SAMPLES = (0.5, 99.7), 50_000
+"""The dark and the bright intensity, and about how many pixels they are estimated from."""
+_MAX_RANGE_RATIO = 3
+"""An extreme lies at most so many times as far from one percentile as the other percentile does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +75,7 @@ class Image:
         stride = np.ones(self.ndim, int) if stride is None else stride
         grid = Grid.over(box, self.spacing, stride)
         out = np.empty((self.channels, *grid.shape), np.float32)
-        rows = max(1, _SLAB // int(np.prod(grid.shape[1:]) * stride.prod()))
+        rows = max(1, _SLAB_PIXELS // int(np.prod(grid.shape[1:]) * stride.prod()))
         for row in range(0, grid.shape[0], rows):
             first = box[0].start + row * stride[0]
             slab = (slice(first, min(first + rows * stride[0], box[0].stop)), *box[1:])
@@ -89,23 +97,23 @@ class Image:
         return self.unit or ("units" if self.pixel else "px")
 
     def levels(self, box: Box) -> Array:
-        """Per channel: floor, dark, bright and ceiling, surveyed over a wide area around a box.
+        """The intensity range in a wide area around a box: (channels, 4).
 
-        Dark and bright are percentiles, widened if objects are too sparse to reach them. Floor
-        and ceiling are the extremes that are not lone pixels.
+        The columns are the minimum, a dark and a bright percentile, and the maximum. The extremes
+        leave out lone pixels. The percentiles are widened if objects are too sparse to reach them.
         """
         if self.fixed_intensity_range is not None:
             return self.fixed_intensity_range
         low, high = bounds(box)
-        half = np.maximum((high - low) / 2, _SURVEY ** (1 / self.ndim))
+        half = np.maximum((high - low) / 2, _SURVEY_PIXELS ** (1 / self.ndim))
         area = box_between((low + high) / 2 - half, (low + high) / 2 + half, self.shape)
         size = np.prod(np.diff(bounds(area), axis=0), dtype=float)
-        coarseness = max(1, int((size / _SURVEY / 4) ** (1 / self.ndim)))
-        return _levels([self.read(area, np.full(self.ndim, coarseness))[0]])
+        coarseness = max(1, int((size / _SURVEY_PIXELS / 4) ** (1 / self.ndim)))
+        return _intensity_range([self.read(area, np.full(self.ndim, coarseness))[0]])
 
     def surveyed(self) -> "Image":
-        """The image with one set of levels for all its parts, from patches spread over it."""
-        count, side = (8, 384) if self.ndim == 2 else (4, 48)
+        """The image with one intensity range for all its parts, from patches spread over it."""
+        count, side = _PATCHES_ACROSS[self.ndim], _PATCH_SIDE[self.ndim]
         firsts = [
             np.linspace(0, max(n - side, 0), min(count, -(-n // side))).astype(int)
             for n in self.shape
@@ -114,29 +122,31 @@ class Image:
             box_between(np.array(low), np.add(low, side), self.shape) for low in product(*firsts)
         )
         patches = [self.read(box)[0] for box in boxes]
-        levels = _levels(patches)
-        span = levels[:, 2] - levels[:, 1]  # the patches may have missed the extremes
-        levels[:, 0], levels[:, 3] = levels[:, 0] - span, levels[:, 3] + span
-        return replace(self, fixed_intensity_range=levels, survey=tuple(patches))
+        ranges = _intensity_range(patches)
+        span = ranges[:, 2] - ranges[:, 1]  # the patches may have missed the extremes
+        ranges[:, 0], ranges[:, 3] = ranges[:, 0] - span, ranges[:, 3] + span
+        return replace(self, fixed_intensity_range=ranges, survey=tuple(patches))
 
 
-def _levels(patches: list[Array]) -> Array:
-    levels = []
+def _intensity_range(patches: list[Array]) -> Array:
+    """The (channels, 4) intensity range of patches, each (channels, *shape)."""
+    ranges = []
     for parts in zip(*patches):
-        floors, ceilings = zip(*map(robust_range, parts))
-        floor, ceiling = min(floors), max(ceilings)
-        few = np.concatenate(
-            [part.ravel()[:: part.size * len(parts) // 50_000 | 1] for part in parts]
+        minima, maxima = zip(*map(robust_range, parts))
+        minimum, maximum = min(minima), max(maxima)
+        subsample = np.concatenate(
+            [part.ravel()[:: part.size * len(parts) // _PERCENTILE_SAMPLES | 1] for part in parts]
         )
-        dark, bright = np.percentile(np.clip(few, floor, ceiling), [0.5, 99.7])
-        dark = min(dark, bright - (bright - floor) / 3)
-        levels.append((floor, dark, max(bright, dark + (ceiling - dark) / 3), ceiling))
-    if all(floor >= ceiling for floor, _, _, ceiling in levels):
+        dark, bright = np.percentile(np.clip(subsample, minimum, maximum), _PERCENTILES)
+        dark = min(dark, bright - (bright - minimum) / _MAX_RANGE_RATIO)
+        bright = max(bright, dark + (maximum - dark) / _MAX_RANGE_RATIO)
+        ranges.append((minimum, dark, bright, maximum))
+    if all(minimum >= maximum for minimum, _, _, maximum in ranges):
         raise ValueError(
             "The image is constant, so it shows no object. Check that the right image or "
             "channel is chosen."
         )
-    return np.array(levels, np.float32)
+    return np.array(ranges, np.float32)
 
 
 def rounded(spacing: Array) -> Array:
@@ -154,6 +164,7 @@ def robust_range(values: Array) -> tuple[float, float]:
 
 
 def _block_means(pixels: Array, stride: Array) -> Array:
+    """Average (channels, *shape) over blocks. A block that the edge cuts repeats the last pixel."""
     for axis, size in enumerate(stride, 1):
         if size > 1:
             index = np.arange(0, pixels.shape[axis], size)

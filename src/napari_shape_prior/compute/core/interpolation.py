@@ -27,7 +27,7 @@ BATCH = 256
 
 @helper
 def bracket(position: float, size: int) -> tuple[int, int, Any]:
-    """The cells on each side of a position, clamped to an axis, and the weight of the second."""
+    """The indices on each side of a position, clamped to an axis, and the weight of the second."""
     clamped = min(max(np.float32(position), np.float32(0)), np.float32(size - 1))
     low = min(max(int(clamped), 0), size - 1)
     return low, min(low + 1, size - 1), clamped - np.float32(low)
@@ -60,31 +60,34 @@ def interpolate_flat(
 def split_positions(at: Array, count: int, size: Array, corner: Array) -> None:
     """Split positions (3, n) into flat indices, and fractions that replace them.
 
-    With ``blend`` it is several times faster than one point at a time, as this half is vectorised.
+    ``size`` (3,) is the volume's shape. Apart from ``interpolate_batch``, this half is vectorised.
     """
     for i in range(count):
         corner[i] = 0
     for axis in range(3):
-        length, last, before = (
-            size[axis],
-            np.float32(size[axis] - 1),
-            np.int32(max(size[axis] - 2, 0)),
-        )
-        for i in range(count if length > 1 else 0):
+        length = size[axis]
+        if length <= 1:
+            continue
+        last = np.float32(length - 1)
+        before = np.int32(length - 2)
+        for i in range(count):
             clamped = min(max(at[axis, i], np.float32(0)), last)
             low = min(max(np.int32(clamped), np.int32(0)), before)
-            at[axis, i], corner[i] = clamped - np.float32(low), corner[i] * length + low
+            at[axis, i] = clamped - np.float32(low)
+            corner[i] = corner[i] * length + low
 
 
 @routine
 def interpolate_batch(
     flat: Array, offset: int, at: Array, count: int, size: Array, corner: Array, out: Array
 ) -> None:
-    """Read the points that ``locate`` prepared, in a volume that starts at ``offset``."""
+    """Read the points from ``split_positions`` in a volume that starts at ``flat[offset]``."""
     right, down, plane = min(size[2] - 1, 1), size[2] * min(size[1] - 1, 1), size[1] * size[2]
     for i in range(count):
         out[i] = _bilinear(flat, offset + corner[i], down, right, at[1, i], at[2, i])
-    for i in range(count if size[0] > 1 else 0):
+    if size[0] <= 1:
+        return
+    for i in range(count):
         far = _bilinear(flat, offset + corner[i] + plane, down, right, at[1, i], at[2, i])
         out[i] += at[0, i] * (far - out[i])
 
@@ -103,7 +106,7 @@ def _sample(flat: Array, size: Array, points: Array, out: Array) -> None:
 
 
 def sample(array: Array, points: Array) -> Array:
-    """Values at ``points`` (..., ndim), in cells. Beyond the array its edge continues."""
+    """Values at ``points`` (..., ndim), which are indices. Beyond the array its edge continues."""
     volume = as_volume(array)
     rows = np.ascontiguousarray(points, np.float32).reshape(-1, array.ndim)
     out = np.empty(len(rows), np.float32)
@@ -130,15 +133,17 @@ def _sample_lines(
 
 def sample_lines(array: Array, points: Array, directions: Array, offsets: Array) -> Array:
     """Values (rows, k, n) at ``offsets`` (rows, k) along lines from ``points`` (rows, n, ndim)."""
-    volume, out = as_volume(array), np.empty((*offsets.shape, points.shape[1]), np.float32)
-    given = (np.ascontiguousarray(part, np.float32) for part in (points, directions, offsets))
-    points, directions, offsets = given
+    volume = as_volume(array)
+    out = np.empty((*offsets.shape, points.shape[1]), np.float32)
+    points, directions, offsets = (
+        np.ascontiguousarray(part, np.float32) for part in (points, directions, offsets)
+    )
     _sample_lines(volume.ravel(), np.array(volume.shape), points, directions, offsets, out)
     return out
 
 
 def gradient_at(array: Array, points: Array) -> Array:
-    """The gradient at ``points`` (n, ndim), per cell, by central differences."""
+    """The gradient at ``points`` (n, ndim), per pixel, by central differences."""
     steps = np.eye(array.ndim, dtype=np.float32)
     return (sample(array, points[:, None] + steps) - sample(array, points[:, None] - steps)) / 2
 
@@ -155,18 +160,17 @@ def _resample(flat: Array, size: Array, first: Array, step: Array, out: Array) -
     for z in range(out.shape[0]):
         for y in range(out.shape[1]):
             for x in range(count):
-                at[0, x], at[1, x], at[2, x] = (
-                    first[0] + z * step[0],
-                    first[1] + y * step[1],
-                    first[2] + x * step[2],
-                )
+                at[0, x] = first[0] + z * step[0]
+                at[1, x] = first[1] + y * step[1]
+                at[2, x] = first[2] + x * step[2]
             split_positions(at, count, size, corner)
             interpolate_batch(flat, 0, at, count, size, corner, out[z, y])
 
 
 def resample(array: Array, first: Array, step: Array, shape: tuple[int, ...]) -> Array:
-    """Values on the lattice ``first + index * step``, in cells of ``array``."""
-    volume, out = as_volume(array), np.empty(shape, np.float32)
+    """Values on the lattice ``first + index * step``, which are indices into ``array``."""
+    volume = as_volume(array)
+    out = np.empty(shape, np.float32)
     _resample(
         volume.ravel(), np.array(volume.shape), as_triples(first), as_triples(step), as_volume(out)
     )
@@ -188,7 +192,10 @@ def _farthest(points: Array, gaps: Array, chosen: Array) -> None:
 
 
 def farthest_points(points: Array, count: int, first: int = 0) -> Array:
-    """Indices of ``count`` points, each the farthest from those before: any prefix is even."""
+    """Farthest-point sampling (Gonzalez, 1985): ``count`` indices into ``points`` (n, ndim).
+
+    Each point is the farthest from those before it, so any prefix is evenly spread too.
+    """
     chosen = np.full(count, first, np.int64)
     _farthest(np.ascontiguousarray(points, np.float32), np.full(len(points), 1e30), chosen)
     return chosen

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ..core.image import Image
+from .image import Image
 from .results import Object, Result
 from .runtime import Array
 
@@ -20,7 +20,7 @@ class Reorientation:
 
     @classmethod
     def facing(cls, image: Image, direction: Array | None) -> "Reorientation":
-        """The turn that brings an image's axes nearest to the columns of ``direction``."""
+        """The reorientation that brings an image's axes nearest to the columns of ``direction``."""
         if direction is None or image.direction is None:
             return cls(tuple(range(image.ndim)), (False,) * image.ndim, image.shape)
         cosines = direction.T @ image.direction
@@ -33,6 +33,7 @@ class Reorientation:
 
     @property
     def back(self) -> "Reorientation":
+        """The inverse."""
         order = np.argsort(self.order).tolist()
         shape = tuple(self.shape[k] for k in self.order)
         return Reorientation(tuple(order), tuple(self.flips[k] for k in order), shape)
@@ -48,13 +49,14 @@ class Reorientation:
         return out
 
     def array(self, array: Array) -> Array:
-        """Turn the first axes of an array."""
-        turned = array.transpose(*self.order, *range(len(self.order), array.ndim))
-        return turned[tuple(slice(None, None, -1 if flip else 1) for flip in self.flips)]
+        """Reorient the first axes of an array."""
+        reoriented = array.transpose(*self.order, *range(len(self.order), array.ndim))
+        return reoriented[tuple(slice(None, None, -1 if flip else 1) for flip in self.flips)]
 
     def points(self, pixels: Array) -> Array:
-        turned = pixels[..., list(self.order)]
-        return np.where(self.flips, np.array(self.back.shape) - 1 - turned, turned)
+        """Old indices (..., ndim) as new ones."""
+        reoriented = pixels[..., list(self.order)]
+        return np.where(self.flips, np.array(self.back.shape) - 1 - reoriented, reoriented)
 
     def image(self, image: Image) -> Image:
         if self.is_none or image.direction is None:
@@ -69,8 +71,8 @@ class Reorientation:
             return item
         spans = [(item.box[k], self.shape[k], flip) for k, flip in zip(self.order, self.flips)]
         box = tuple(slice(n - s.stop, n - s.start) if flip else s for s, n, flip in spans)
-        turned = replace(item, box=box, mask=self.array(item.mask).copy())
-        return turned.with_points_mapped(self.points)
+        reoriented = replace(item, box=box, mask=self.array(item.mask).copy())
+        return reoriented.with_points_mapped(self.points)
 
     def result(self, result: Result) -> Result:
         if self.is_none:

@@ -1,4 +1,4 @@
-"""Solvers as generators of states, and how to run them."""
+"""Solvers are generators that yield their progress and return a result. These run them."""
 
 import sys
 from collections.abc import Callable, Generator
@@ -41,7 +41,7 @@ Solver: TypeAlias = Generator[Progress, None, T]
 
 
 def advance(solver: Solver[T]) -> Progress | tuple[T]:
-    """Take one step: the next state, or the finished value in a tuple."""
+    """Take one step: the next progress report, or the finished value in a tuple."""
     with serial_blas():
         try:
             return next(solver)
@@ -50,7 +50,7 @@ def advance(solver: Solver[T]) -> Progress | tuple[T]:
 
 
 def finish(solver: Solver[T], watch: Callable[[Progress], object] | None = None) -> T:
-    """Run a solver to its end, showing each state to ``watch``."""
+    """Run a solver to its end, showing its progress to ``watch``."""
     while isinstance(step := advance(solver), Progress):
         if watch:
             watch(step)
@@ -58,18 +58,20 @@ def finish(solver: Solver[T], watch: Callable[[Progress], object] | None = None)
 
 
 def relay(solver: Solver[T], change: Callable[[Progress], Progress]) -> Solver[T]:
-    """Run a solver as one part of a larger one, restating its states."""
+    """Run a solver as one part of a larger one, mapping its progress with ``change``."""
     while True:
         try:
-            state = next(solver)
+            progress = next(solver)
         except StopIteration as end:
             return end.value
-        yield change(state)
+        yield change(progress)
 
 
 def subtask(solver: Solver[T], low: float, high: float) -> Solver[T]:
     """Run a solver as the stretch from ``low`` to ``high`` of a larger one's progress."""
-    return relay(solver, lambda state: replace(state, fraction=low + (high - low) * state.fraction))
+    return relay(
+        solver, lambda progress: replace(progress, fraction=low + (high - low) * progress.fraction)
+    )
 
 
 def as_solver(stage: str, function: Callable[[], T]) -> Solver[T]:

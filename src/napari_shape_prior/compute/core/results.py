@@ -12,6 +12,13 @@ from scipy.spatial import ConvexHull
 from .grid import Box, bounds, box_between, intersecting_pairs, intersection
 from .runtime import Array
 
+HALF_DIAGONAL = 0.71
+"""Of a pixel. The pixels whose centres are nearer than this to a line form an unbroken row."""
+_MAX_BORDER_SECTION = 0.4
+"""Of an object's largest cross-section. With more than this on the border, it is truncated."""
+_MAX_DENSE_LABEL = 100_000
+"""SciPy lists a box for every value up to the highest, so higher labels are ranked first."""
+
 
 @dataclass(frozen=True, eq=False)
 class Object:
@@ -42,9 +49,9 @@ class Object:
         low, high = bounds(box)
         mask = np.ones(high - low, bool)
         if np.linalg.matrix_rank(known - known[0]) == len(shape):
-            cells: Any = np.indices(mask.shape, sparse=True)
+            indices: Any = np.indices(mask.shape, sparse=True)
             for *normal, offset in ConvexHull(known - low).equations:
-                mask &= sum(n * c for n, c in zip(normal, cells)) + offset < 0.71
+                mask &= sum(n * c for n, c in zip(normal, indices)) + offset < HALF_DIAGONAL
         return cls(label, box, mask, points=points)
 
     def is_truncated(self, shape: tuple[int, ...]) -> bool:
@@ -53,7 +60,7 @@ class Object:
             for end, touches in ((0, span.start == 0), (-1, span.stop == size)):
                 if touches:
                     sections = np.moveaxis(self.mask, axis, 0).reshape(span.stop - span.start, -1)
-                    if sections[end].sum() > 0.4 * sections.sum(1).max():
+                    if sections[end].sum() > _MAX_BORDER_SECTION * sections.sum(1).max():
                         return True
         return False
 
@@ -78,6 +85,7 @@ class Object:
         return replace(self, curve=curve, points=points, inferred=inferred)
 
     def largest_part(self) -> "Object":
+        """The object's largest connected component."""
         parts, count = ndimage.label(self.mask, np.ones((3,) * self.mask.ndim))
         if count < 2:
             return self
@@ -94,7 +102,7 @@ class Object:
 def objects_in(labels: Array) -> list[Object]:
     """One object for each value other than zero in an integer array, in the order of values."""
     values, dense = None, labels
-    if labels.max(initial=0) > 100_000:
+    if labels.max(initial=0) > _MAX_DENSE_LABEL:
         values = np.union1d(labels, np.zeros(1, labels.dtype))
         dense = np.searchsorted(values, labels)
     return [
@@ -116,8 +124,10 @@ def union(objects: Sequence[Object]) -> Object:
 
 def overlapping(objects: Sequence[Object]) -> Iterator[tuple[int, int, Array]]:
     """The pairs of objects that share pixels, and those pixels where their boxes intersect."""
+    if len(objects) < 2:
+        return
     spans = np.array([bounds(item.box) for item in objects])
-    for i, j in intersecting_pairs(spans[:, 0], spans[:, 1]).tolist() if len(objects) > 1 else []:
+    for i, j in intersecting_pairs(spans[:, 0], spans[:, 1]).tolist():
         in_i, in_j = intersection(objects[i].box, objects[j].box)
         if (both := objects[i].mask[in_i] & objects[j].mask[in_j]).any():
             yield i, j, both

@@ -17,7 +17,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Array: TypeAlias = NDArray[Any]
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
-_FAST = {"contract", "reassoc", "arcp", "nsz", "nnan"}
+_FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "nnan"}
+"""LLVM's fast-math flags, without the one that assumes that nothing is infinite."""
+_MIN_THREADED_PIXELS = 20_000
+"""A call on fewer pixels spends most of its time in the interpreter, which threads share."""
 
 
 def floats(values: Any) -> Array:
@@ -30,7 +33,7 @@ def _cached_jit(function: Function, **options: Any) -> Function:
 
     A read-only install with no home folder has none, and compiles anew in each process.
     """
-    jit: Any = partial(numba.njit, function, fastmath=_FAST, error_model="numpy", **options)
+    jit: Any = partial(numba.njit, function, fastmath=_FAST_MATH, error_model="numpy", **options)
     try:
         return jit(cache=True)
     except RuntimeError:
@@ -53,7 +56,7 @@ def routine(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile a small function into the kernels that call it."""
     options: dict[str, Any] = {"forceinline": True}
-    compiled: Any = numba.njit(fastmath=_FAST, error_model="numpy", **options)
+    compiled: Any = numba.njit(fastmath=_FAST_MATH, error_model="numpy", **options)
     return compiled(function)
 
 
@@ -83,11 +86,11 @@ def in_threads(
 ) -> list[T]:
     """Map over all cores, keeping the order. Calls within those threads start no more.
 
-    Calls on few ``cells`` each are not shared out: they would only fight over the interpreter.
+    ``cells`` is about how many pixels each call works on. Small calls run in the calling thread.
     """
     rows = list(zip(*columns))
     count = min(len(rows), thread_count())
-    if count < 2 or cells < 20_000:
+    if count < 2 or cells < _MIN_THREADED_PIXELS:
         return [function(*row) for row in rows]
     with ThreadPoolExecutor(count, initializer=_threads.set, initargs=(1,)) as pool:
         return list(pool.map(lambda row: function(*row), rows))
