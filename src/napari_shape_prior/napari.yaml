@@ -34,6 +34,9 @@ contributions:
   - id: napari-shape-prior.sample_fishes
     python_name: napari_shape_prior.samples.menu:fishes
     title: Fish shapes
+  - id: napari-shape-prior.sample_hidden_fish
+    python_name: napari_shape_prior.samples.menu:hidden_fish
+    title: Partly hidden fish
   - id: napari-shape-prior.sample_specimens
     python_name: napari_shape_prior.samples.menu:specimens
     title: Fish with landmarks
@@ -92,6 +95,9 @@ contributions:
   - command: napari-shape-prior.sample_fishes
     key: fishes
     display_name: Fish shapes
+  - command: napari-shape-prior.sample_hidden_fish
+    key: hidden_fish
+    display_name: Partly hidden fish
   - command: napari-shape-prior.sample_specimens
     key: specimens
     display_name: Fish with landmarks

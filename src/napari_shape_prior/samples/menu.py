@@ -4,11 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from skimage.measure import approximate_polygon, find_contours
 
+from ..compute.core.runtime import Array
 from ..layers.writing import LayerData
-from . import scenes, shapes
+from . import figure_3, scenes, shapes
 
 _STACK = {"axis_labels": ("frame", "y", "x")}
+_FISH_SEED = 5
+_TOLERANCE = 0.6
+"""In pixels: how far a drawn outline may cut across the stairs of its mask."""
 
 
 def _family(name: str, masks: Any, unseen: Any) -> list[LayerData]:
@@ -28,6 +33,29 @@ def crosses() -> list[LayerData]:
 
 def fishes() -> list[LayerData]:
     return _family("100 fish", shapes.fishes(), shapes.fishes(1, seed=1)[0])
+
+
+def _outline(name: str, rings: list[Array], colour: str) -> LayerData:
+    style = {"edge_color": colour, "face_color": "transparent", "edge_width": 0.7, "opacity": 1}
+    return rings, {"name": name, "shape_type": "polygon", **style}, "shapes"
+
+
+def _rings(mask: Array) -> list[Array]:
+    return [approximate_polygon(ring, _TOLERANCE)[:-1] for ring in find_contours(mask, 0.5)]
+
+
+def hidden_fish() -> list[LayerData]:
+    """The four panels of the paper's figure 3, which are computed now."""
+    sample = scenes.hidden_fish(_FISH_SEED)
+    found = figure_3.outcomes(sample, figure_3.fish_manifold())
+    return [
+        (sample.image, {"name": "partly hidden fish"}, "image"),
+        (sample.labels, {"name": "whole fish", "visible": False}, "labels"),
+        _outline("reprojected", _rings(found.reprojected), "cyan"),
+        _outline("with the prior", _rings(found.with_prior), "lime"),
+        _outline("without the prior", _rings(found.without_prior), "magenta"),
+        _outline("initial contour", [sample.points], "yellow"),
+    ]
 
 
 def _study(

@@ -128,3 +128,23 @@ def fish(seed: int = 0, shape: tuple[int, int] = (128, 176)) -> Sample:
     )
     light += 0.04 * _smooth_noise(random, shape, 12)
     return Sample(_photographed(light, random, 120), mask.astype(np.uint8), ring[_FISH_LANDMARKS])
+
+
+def hidden_fish(seed: int = 0) -> Sample:
+    """A bright fish whose belly lies behind a dark disc. The labels hold the whole fish.
+
+    Its points are the vertices of an ellipse around it, as a rough start.
+    """
+    random, shape, size = np.random.default_rng(seed), (160, 224), 80
+    centre, angle = np.array(shape) / 2, random.normal(0, 0.25)
+    mask = filled([posed(fish_ring(*random.uniform(-0.8, 0.8, 3)), centre, size, angle)], shape)
+    t = np.linspace(0, 2 * np.pi, 40, endpoint=False)
+    circle = np.c_[np.sin(t), np.cos(t)]
+    light = np.where(
+        mask,
+        0.75 + 0.05 * _smooth_noise(random, shape, 1.5),
+        0.25 + 0.03 * _smooth_noise(random, shape, 10),
+    )
+    light[filled([posed(0.28 * circle + [0.2, -0.25], centre, size, angle)], shape)] = 0.12
+    start = posed(circle * [0.5, 1.05], centre, size, angle)
+    return Sample(_photographed(light, random, 120), mask.astype(np.uint8), start)
