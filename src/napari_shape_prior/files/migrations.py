@@ -59,7 +59,7 @@ def _manifold(old: Mapping[str, Any], new: Archive) -> None:
 
 def _energy_weights(family: Mapping[str, Any]) -> dict[str, float]:
     if family["boundary"] is None:
-        regions, boundary, near, far, bias = 0.5, 0.0, 1.0, 4.0, 0.0
+        regions, boundary, near, far, bias = 0.5, 0.0, 0.3, 4.0, 0.0
     else:
         regions, boundary, near, far, _, bias = np.asarray(family["weights"], float).tolist()
     habits = family["habits"]

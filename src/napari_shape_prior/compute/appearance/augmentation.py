@@ -16,12 +16,12 @@ from .normalisation import as_network_input
 from .occluders import random_occluder_mask, random_occluder_place, random_texture
 from .targets import TrainingImage
 
-_BACKGROUND_SHARE = 0.15
+_BACKGROUND_SHARE = 0.18
 """Of crops that lie anywhere, not at an object."""
 _OCCLUDED_SHARE = 0.25
 _MIN_ROTATION, _ROTATION_SHARE = 0.3, 0.6
 """Upright objects are turned by at least so many radians, or this share of their own range."""
-_SCALE, _STRETCH = 0.17, 0.08
+_SCALE, _STRETCH = 0.26, 0.08
 """The largest logarithms of the change in scale, and of that along one axis."""
 _GAIN, _GAMMA, _OFFSET = 0.22, 0.13, 0.06
 """Standard deviations: of the logarithms of gain and gamma, and of the offset."""

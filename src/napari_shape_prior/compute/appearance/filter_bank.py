@@ -90,6 +90,10 @@ class FilterBank:
     def context(self) -> float:
         return _CONTEXT * self.step * pyramid_step(self.first)
 
+    def with_intensity_range(self, image: Image, box: Box) -> Image:
+        """Filters take the image's own percentiles."""
+        return image
+
     def predict(self, image: Image, box: Box, pyramid: Pyramid, device: str) -> Solver[Prediction]:
         """A coarse pass settles the places that are clearly background or core."""
         yield Progress("Classifying the pixels", 0)

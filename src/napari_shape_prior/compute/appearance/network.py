@@ -4,6 +4,8 @@ A volume is seen slice by slice, with the neighbouring slices as channels. If it
 it is sliced along all three axes, and the three predictions are averaged.
 """
 
+import json
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -17,9 +19,9 @@ from ..core.image import Image
 from ..core.progress import Progress, Solver, subtask
 from ..core.runtime import Array
 from .annotations import AnnotatedImage
-from .normalisation import as_network_input, read_normalised
+from .normalisation import as_network_input, with_typical_range
 from .prediction import MAX_LOGIT, Prediction
-from .pyramid import Pyramid
+from .pyramid import Pyramid, normalised
 
 if TYPE_CHECKING:
     from .unet import UNet
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 RECIPE = "resnet18-unet-1"
 """Names all that gives saved weights their meaning: the layers, normalisation and outputs."""
 
-_INSTANCE_DIAMETER, _STRUCTURE_DIAMETER = 24, 52
+_INSTANCE_DIAMETER, _STRUCTURE_DIAMETER = 24, 46
 """In network pixels. A crop then holds an instance with its neighbours, or most of a structure."""
 _MIN_INRADIUS = 2.5
 """In network pixels, so that a thin object is not lost."""
@@ -126,9 +128,12 @@ class NetworkAppearance:
     def context(self) -> float:
         return _CONTEXT * self.geometry.step
 
+    def with_intensity_range(self, image: Image, box: Box) -> Image:
+        return with_typical_range(image, box, self.geometry.step)
+
     def predict(self, image: Image, box: Box, pyramid: Pyramid, device: str) -> Solver[Prediction]:
         geometry = self.geometry
-        channels, grid = read_normalised(image, box, geometry.step)
+        channels, grid = normalised(image, box, image.stride(geometry.step))
         total = np.zeros((geometry.outputs, *grid.shape), np.float32)
         views, classes = geometry.views, geometry.classes
         for number, axes in enumerate(views):
@@ -182,7 +187,8 @@ class NetworkAppearance:
         from .unet import UNet, computing_on, moved_to
 
         if device not in self._networks:
-            network = UNet(self.geometry.inputs, self.geometry.outputs).eval()
+            with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they are
+                network = UNet(self.geometry.inputs, self.geometry.outputs).eval()
             network.load_state_dict({name: torch.tensor(w) for name, w in self.weights.items()})
             self._networks[device] = moved_to(network, device)
         with torch.inference_mode(), computing_on(device):
@@ -191,7 +197,7 @@ class NetworkAppearance:
     def write(self, archive: Archive) -> None:
         geometry = self.geometry
         archive.put(recipe=RECIPE, channels=geometry.channels, step=geometry.step)
-        archive.put(has_flows=geometry.has_flows)
+        archive.put(has_flows=geometry.has_flows, weight_shapes=_checksum(self.weights))
         (archive / "slice_gaps").put(**{str(a): gap for a, gap in geometry.slice_gaps.items()})
         (archive / "weights").put(**self.weights)
 
@@ -210,4 +216,11 @@ class NetworkAppearance:
         archive.require(len(geometry.slice_gaps) in ((0,) if ndim == 2 else (1, 3)), "slice_gaps")
         weights.array("conv1.weight", None, geometry.inputs, None, None)
         weights.array("head.bias", 4 * geometry.outputs)
-        return cls(geometry, {name: weights.any_array(name) for name in weights.names()})
+        arrays = {name: weights.any_array(name) for name in weights.names()}
+        archive.require(_checksum(arrays) == archive.integer("weight_shapes"), "weights")
+        return cls(geometry, arrays)
+
+
+def _checksum(weights: Mapping[str, Array]) -> int:
+    """Of the layers' names and shapes, so that loading can check them without PyTorch."""
+    return zlib.crc32(json.dumps({k: w.shape for k, w in weights.items()}, sort_keys=True).encode())

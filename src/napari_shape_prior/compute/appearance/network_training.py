@@ -17,7 +17,7 @@ _BATCH_PIXELS = 2**16
 _EARLY_SIDES, _LATE_SIDES, _LATE = (64,), (64, 128, 96), 0.4
 """The sides that crops take in turn. Many small crops teach most at first. Structures are
 shown larger than instances, so after a share of the steps they get larger crops too."""
-_MUON_RATE, _ADAM_RATE = 0.04, 4e-3
+_MUON_RATE, _ADAM_RATE = 0.025, 4e-3
 _WARM_UP, _COOL_DOWN = 0.06, 0.7
 """The shares of all steps in which the learning rate rises from zero, and falls to it."""
 _AVERAGED_SHARE = 0.025

@@ -9,7 +9,6 @@ from ..core.grid import Grid, bounds
 from ..core.runtime import Array, floats
 from ..shapes.distance import SignedDistance
 from .annotations import AnnotatedImage
-from .normalisation import typical_range
 
 _RADII = (0.3, 1.1)
 """Of an occluder, as fractions of the object's radius: it hides from a tenth to a half."""
@@ -69,12 +68,11 @@ def random_texture(shape: tuple[int, ...], channels: int, random: np.random.Gene
     return floats(means.reshape(-1, *[1] * len(shape)) + contrast * pattern + noise)
 
 
-def with_occluders(annotated: AnnotatedImage, step: float, seed: int) -> AnnotatedImage:
-    """A copy of the box with an occluder on each held-out object. ``step`` is a network pixel."""
+def with_occluders(annotated: AnnotatedImage, seed: int) -> AnnotatedImage:
+    """A copy of the box with an occluder on each held-out object."""
     random, image, corner = np.random.default_rng(seed), annotated.image, bounds(annotated.box)[0]
     channels, grid = image.read(annotated.box)
-    ranges = floats([typical_range([channel], grid.step / step) for channel in channels])
-    dark, bright = ranges.T.reshape(2, -1, *[1] * image.ndim)
+    dark, bright = image.levels(annotated.box)[:, 1:3].T.reshape(2, -1, *[1] * image.ndim)
     moved = []
     for annotation in annotated.annotations:
         shape = annotation.shape

@@ -41,8 +41,11 @@ class Appearance(Protocol):
     def context(self) -> float:
         """How far around a pixel it looks, in the model's pixels."""
 
+    def with_intensity_range(self, image: Image, box: Box) -> Image:
+        """The image with the range by which it is normalised, for the boundary classifier too."""
+
     def predict(self, image: Image, box: Box, pyramid: Pyramid, device: str) -> Solver[Prediction]:
-        """The maps of a box of an image. ``pyramid`` is that of the same box."""
+        """The maps of a box of such an image. ``pyramid`` is that of the same box."""
 
     def write(self, archive: Archive) -> None:
         """Store the weights, with the ``recipe`` of the features that they belong to."""

@@ -12,7 +12,7 @@ from ..core.runtime import Array
 from ..shapes.distance import SignedDistance
 from .annotations import AnnotatedImage, Annotation
 from .network import NetworkGeometry
-from .normalisation import read_normalised
+from .pyramid import normalised
 
 _HELD_OUT_MARGIN = 3
 """In core margins: around a held-out object, so much more is kept from training."""
@@ -43,7 +43,9 @@ class TrainingImage:
         cls, annotated: AnnotatedImage, geometry: NetworkGeometry, margins: Sequence[float]
     ) -> "TrainingImage":
         """``margins`` are the depths at which the cores of each class begin."""
-        channels, grid = read_normalised(annotated.image, annotated.box, geometry.step)
+        channels, grid = normalised(
+            annotated.image, annotated.box, annotated.image.stride(geometry.step)
+        )
         inside, core, edge = np.zeros((3, geometry.classes, *grid.shape), np.float32)
         flows = np.zeros((geometry.ndim if geometry.has_flows else 0, *grid.shape), np.float32)
         not_held_out, pixel = np.ones(grid.shape, np.float32), grid.step.min()

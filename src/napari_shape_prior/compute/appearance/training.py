@@ -5,7 +5,7 @@ The second goes on from there with all objects.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -23,6 +23,7 @@ from .filter_bank import Features, FilterBank
 from .filter_samples import region_samples
 from .mlp import MLP, MLPTrainer, Samples, train_mlps
 from .network import NetworkGeometry
+from .normalisation import with_typical_range
 from .prediction import Appearance
 from .pyramid import Pyramid
 from .targets import TrainingImage
@@ -94,14 +95,14 @@ class AppearanceTrainer:
         self._sample_share = min(self._mlp_steps / _MLP_STEPS[1], 1) ** 2
 
         self.indices, self.images = self._choose_images(images, annotations, options)
-        self.pyramids = in_threads(self._pyramid, self.images)
         self._network: NetworkTrainer | None = None
+        if options.appearance == "network":
+            self._prepare_network(options, encoder(options.encoder))
+        self.pyramids = in_threads(self._pyramid, self.images)
         self._filters: list[MLPTrainer] = []
         taught = self.images + self._with_pasted_objects()
         pyramids = self.pyramids + in_threads(self._pyramid, taught[len(self.images) :])
-        if options.appearance == "network":
-            self._network = self._network_trainer(options, encoder(options.encoder))
-        else:
+        if self._network is None:
             self._filters.append(MLPTrainer(self._region_samples(taught, pyramids), (64, 32)))
         self._boundaries = [
             MLPTrainer(self._boundary_samples(taught, pyramids, index), (96, 48))
@@ -140,12 +141,14 @@ class AppearanceTrainer:
             copies.append(AnnotatedImage(image, image.box, annotations))
         return copies
 
-    def _network_trainer(
-        self, options: AppearanceOptions, encoder: Mapping[str, Array]
-    ) -> "NetworkTrainer":
+    def _prepare_network(self, options: AppearanceOptions, encoder: Mapping[str, Array]) -> None:
         from .network_training import NetworkTrainer  # imports PyTorch
 
         geometry = NetworkGeometry.choose(self.images, len(self._margins), self._traits.instances)
+        self.images = in_threads(
+            lambda one: replace(one, image=with_typical_range(one.image, one.box, geometry.step)),
+            self.images,
+        )
         margin = _NETWORK_BACKGROUND * geometry.step
         while True:
             wide = [AnnotatedImage.around(o.image, o.annotations, margin) for o in self.images]
@@ -157,7 +160,7 @@ class AppearanceTrainer:
             margin /= 2
         images = in_threads(lambda one: TrainingImage.of(one, geometry, self._margins), wide)
         sampler = CropSampler(images, geometry, self._traits.max_rotation)
-        return NetworkTrainer(sampler, geometry, encoder, options.steps, options.device)
+        self._network = NetworkTrainer(sampler, geometry, encoder, options.steps, options.device)
 
     def _features(self, pyramid: Pyramid) -> Features:
         return Features(pyramid, self._first_level, self._traits.max_rotation is not None)

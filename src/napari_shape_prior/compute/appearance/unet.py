@@ -16,7 +16,6 @@ from ..core.runtime import Array, thread_count
 
 _ENCODER_WIDTHS = (64, 64, 128, 256)
 """Of the stem and three stages, at a half, a quarter, an eighth and a sixteenth of the input."""
-_BLOCKS = (1, 1, 1)
 _DECODER_WIDTHS = (32, 32, 64, 64)
 _SUBPIXELS = 2
 """The decoder stops at half the resolution. Each of its pixels predicts two by two."""
@@ -44,10 +43,6 @@ class _ResidualBlock(nn.Module):
         return (residual + self.downsample(x)).relu_()
 
 
-def _stage(inputs: int, outputs: int, blocks: int) -> nn.Sequential:
-    return nn.Sequential(*(_ResidualBlock(outputs if k else inputs, outputs) for k in range(blocks)))
-
-
 class UNet(nn.Module):
     """Takes (n, inputs, height, width), with both sides multiples of 16, to (n, outputs, ...).
 
@@ -58,9 +53,9 @@ class UNet(nn.Module):
         super().__init__()
         stem, first, second, third = _ENCODER_WIDTHS
         self.conv1, self.bn1 = _convolution(inputs, stem, 7, 2), nn.BatchNorm2d(stem)
-        self.layer1 = _stage(stem, first, _BLOCKS[0])
-        self.layer2 = _stage(first, second, _BLOCKS[1])
-        self.layer3 = _stage(second, third, _BLOCKS[2])
+        self.layer1 = nn.Sequential(_ResidualBlock(stem, first))
+        self.layer2 = nn.Sequential(_ResidualBlock(first, second))
+        self.layer3 = nn.Sequential(_ResidualBlock(second, third))
         self.lateral = nn.ModuleList(
             nn.Conv2d(wide, narrow, 1) for wide, narrow in zip(_ENCODER_WIDTHS, _DECODER_WIDTHS)
         )

@@ -97,7 +97,7 @@ class Candidates:
 
     def distance(self, rows: Array, positions: Array) -> Array:
         """The signed distance from candidate ``rows[i]`` to ``positions[i]`` (..., ndim)."""
-        free = np.array([shape is not None for shape in self.shapes])[rows]
+        free = np.array([shape is not None for shape in self.shapes], bool)[rows]
         out = np.empty(positions.shape[:-1], np.float32)
         out[~free] = self.placements.distance(rows[~free], positions[~free])
         for row in np.unique(rows[free]):

@@ -24,6 +24,8 @@ from .shapes_only import contrast_prediction
 
 _PREDICTION_TIME = 0.5
 """The share of the progress bar that appearance takes."""
+_TEMPLATE_REACHES, _LAST_REACH = (0.3, 0.2), 0.15
+"""In inradii: for a template that was fitted to a proposal, and for any."""
 _CLICK_LOGIT, _MAX_CLICK_GAIN = 4.0, 10.0
 """A click raises the logit to the first, but by no more than the second: sure background stays."""
 _CLICK_WIDTH = 1.2
@@ -55,6 +57,11 @@ class Detection:
     shape: SignedDistance | None
     start: Start | None = None
 
+    def template(self) -> Placements:
+        """The template that follows the object's boundary best, for a method that needs one."""
+        reaches = _TEMPLATE_REACHES if self.shape is not None and self.start is None else ()
+        return self.maps.evidence.refine_on_boundaries(self.projection, [*reaches, _LAST_REACH])
+
 
 def class_maps(
     detector: Detector, prediction: Prediction, pyramid: Pyramid | None
@@ -82,6 +89,7 @@ def predict(detector: Detector, image: Image, box: Box, device: str) -> Solver[l
             "This model was trained on shapes alone, so it cannot find or judge objects by itself. "
             "Give starts, or train it with the images."
         )
+    image = detector.appearance.with_intensity_range(image, box)
     pyramid = Pyramid.of(image, box, detector.step)
     prediction = yield from detector.appearance.predict(image, box, pyramid, device)
     return class_maps(detector, prediction, pyramid)

@@ -29,7 +29,9 @@ _TEMPLATE_THRESHOLD = 0.85
 """Of the expected quality of templates."""
 _START_THRESHOLD = 0.7
 """Of a start's best candidate, if that is poor: the start says that there is an object."""
-_MIN_TYPICALITY = 0.2
+_MIN_TYPICALITY, _MIN_TYPICALITY_OF_SHAPES_ALONE = 0.2, 0.03
+"""Without a learned appearance, an atypical outline is far more likely damaged than abnormal."""
+_STRUCTURE_VOLUME = 0
 _MISSED_CLICK, _FOREIGN_CLICK, _SKETCH_DISTANCE = 0.8, 0.3, 0.5
 """Penalties: for lying an inradius off one's click, holding another's, and straying from a sketch
 by its radius."""
@@ -55,12 +57,13 @@ class Objective:
         return _THRESHOLD * self.object_class.expected.quality
 
     def typicality(self, candidates: Candidates) -> Array:
-        """1 up to the limits of size and residual, and ``_MIN_TYPICALITY`` at twice the limits."""
+        """1 up to the limits of size and residual, and ``_MIN_TYPICALITY`` at 1.5 times the limits."""
         size = self.object_class.prior.size_deviation(candidates.radius)
         cut = ~self.evidence.is_within(candidates.outlines.boundary).all(1)
         size = np.where(cut, size, np.abs(size))  # what the border cuts off may be of any size
         excess = np.maximum(size, candidates.residual / self.object_class.expected.residual) - 1
-        return 1 - (1 - _MIN_TYPICALITY) * np.clip(2 * excess, 0, 1)
+        least = _MIN_TYPICALITY if self.evidence.classifier else _MIN_TYPICALITY_OF_SHAPES_ALONE
+        return 1 - (1 - least) * np.clip(2 * excess, 0, 1)
 
     def is_doubtful(self, candidates: Candidates) -> Array:
         """Which candidates are atypical or partly hidden, or poorly supported though needed."""
@@ -88,7 +91,13 @@ class Objective:
         if self.object_class.is_structure:  # there is one, so explaining more is no merit
             return (
                 search.typical_volume
-                * np.where(margin > 0, self.typicality(candidates), 1)
+                * np.where(
+                    margin > 0,
+                    self.typicality(candidates)
+                    * np.minimum(candidates.outlines.volume / search.typical_volume, 1.5)
+                    ** _STRUCTURE_VOLUME,
+                    1,
+                )
                 * margin
             )
         outlines = candidates.outlines
@@ -122,8 +131,11 @@ class Objective:
 
     def best(self, candidates: Candidates) -> Candidates:
         """The set that maximises the objective, in the order of the owners."""
+        is_single = self.object_class.is_structure and len(self.starts) < 2
+        if is_single and len(self.starts):
+            candidates = candidates[np.flatnonzero(candidates.owner == 0)]
         merit = self.merit(candidates)
-        if self.object_class.is_structure and not len(self.starts):
+        if is_single:
             return candidates[merit.argmax(0, keepdims=True)]
         # The best of many templates fits something almost anywhere, so those must do better.
         free_form = np.array([shape is not None for shape in candidates.shapes])

@@ -78,8 +78,8 @@ class ShapePrior:
         else:
             current = fit_outlines(earlier, shapes, _LAST_REACHES, weighting)
         rows, exemplars = [], []
-        for row, (members, _) in enumerate(self._neighbourhoods(shapes, current)):
-            others = set(self._nearest_exemplar[members].tolist()) - {current.exemplar[row]}
+        for row, around in enumerate(self.exemplars_around(shapes, current)):
+            others = set(around.tolist()) - {current.exemplar[row]}
             rows += [row] * len(others)
             exemplars += sorted(others)
         if not rows:
@@ -120,6 +120,12 @@ class ShapePrior:
     def distances(self, shapes: Sequence[SignedDistance], poses: Placements) -> Array:
         """From each shape, turned as its placement is, to every example."""
         return self.manifold.distances(shapes, poses.linear / poses.scale[:, None, None])
+
+    def exemplars_around(self, shapes: Sequence[SignedDistance], poses: Placements) -> list[Array]:
+        """For each shape, the exemplars that stand for the corners of its simplex."""
+        return [
+            self._nearest_exemplar[members] for members, _ in self._neighbourhoods(shapes, poses)
+        ]
 
     def _neighbourhoods(
         self, shapes: Sequence[SignedDistance], poses: Placements

@@ -25,7 +25,7 @@ def repair(
     prior: ShapePrior, shape: SignedDistance, options: ProjectionOptions
 ) -> tuple[SignedDistance, dict[str, float], Array]:
     """The projection in the shape's pose, the shape's scores, and the projection's coordinates."""
-    pose = _best_template(Search(prior.templates, prior.radii, None), shape)
+    pose = _best_template(prior, shape)
     projection = prior.project_as_paper([shape], pose)[0] if options.projection == "paper" else pose
     repaired = projection.shape(0)
     shared = (repaired.at(shape.interior) < 0).mean() * shape.volume
@@ -37,12 +37,13 @@ def repair(
     return repaired, scores, prior.manifold.embedding.extend(distances)[1]
 
 
-def _best_template(search: Search, shape: SignedDistance) -> Placements:
+def _best_template(prior: ShapePrior, shape: SignedDistance) -> Placements:
     """The template with most of its boundary on the shape's, and little of the shape left over.
 
     A boundary that leaves the shape counts the same however far it goes, so damage costs little.
     """
-    evidence, templates = Evidence.of(shape), search.templates
+    evidence, templates = Evidence.of(shape), prior.templates
+    search = Search(templates, prior.radii, None)
     some = shape.interior[:: len(shape.interior) // _COVERAGE_POINTS + 1]
 
     def best(placements: Placements, count: int, reaches: tuple[float, ...]) -> Placements:
@@ -56,11 +57,16 @@ def _best_template(search: Search, shape: SignedDistance) -> Placements:
         return placements[np.argsort(-score, kind="stable")[:count]]
 
     found = best(search.around(evidence, [shape], _POSES), _FIRST_KEPT, _FIRST_REACHES)
-    for _ in range(2):  # move on to the exemplars that are nearest to what was found
+    for _ in range(
+        2
+    ):  # move on to the exemplars that are nearest to what was found, in space and on the manifold
         indices = templates.grid.indices(found.canonical_boundary)
         apart = [np.abs(sample(templates.fields[e], indices)).mean(1) for e in templates.exemplars]
         near = np.argsort(apart, 0)[:_NEAR_EXEMPLARS].T
-        rows = np.arange(len(found)).repeat(near.shape[1])
-        others = templates.place(near.ravel(), found.linear[rows], found.shift[rows])
+        (corners,) = prior.exemplars_around([found.shape(0)], found[:1])
+        rows = np.r_[np.arange(len(found)).repeat(near.shape[1]), np.zeros(len(corners), int)]
+        others = templates.place(
+            np.r_[near.ravel(), corners], found.linear[rows], found.shift[rows]
+        )
         found = best(Placements.join([found, others]), _LATER_KEPT, _LATER_REACHES)
     return found[:1]

@@ -22,7 +22,7 @@ from .validation import ValidationImage, measure_expectations
 _HELD_OUT_EVERY = 5
 _MANY_IMAGES = 8
 """From so many images on, whole ones are held out. Of fewer, single objects are."""
-_MAX_VALIDATION_IMAGES, _MAX_VALIDATION_OBJECTS = 8, 120
+_MAX_VALIDATION_IMAGES, _MAX_VALIDATION_OBJECTS = 8, {2: 120, 3: 12}
 _MIN_VOLUME_QUANTILE, _MIN_VOLUME_FACTOR, _MIN_VOLUME_RANGE = 0.05, 0.7, (0.04, 0.2)
 """A proposal is debris below a fraction of the smallest examples' volume, within limits that are
 fractions of the median volume."""
@@ -54,7 +54,7 @@ class PartlyTrained:
         appearance, images = self.blind.appearance, []
         if isinstance(appearance, NetworkAppearance):
             for seed, one in enumerate(self.validation):
-                copy = with_occluders(one.annotated, appearance.geometry.step, seed)
+                copy = with_occluders(one.annotated, seed)
                 maps = yield from predict(self.blind, copy.image, copy.box, device)
                 images.append(ValidationImage(copy, maps))
         return images
@@ -213,7 +213,11 @@ def _validation(
     objects = 0
     for one, pyramid in zip(trainer.images, trainer.pyramids):
         count = sum(annotation.held_out for annotation in one.annotations)
-        if count and len(images) < _MAX_VALIDATION_IMAGES and objects < _MAX_VALIDATION_OBJECTS:
+        if (
+            count
+            and len(images) < _MAX_VALIDATION_IMAGES
+            and objects < _MAX_VALIDATION_OBJECTS[one.image.ndim]
+        ):
             prediction = yield from blind.appearance.predict(one.image, one.box, pyramid, device)
             images.append(ValidationImage(one, class_maps(blind, prediction, pyramid)))
             objects += count

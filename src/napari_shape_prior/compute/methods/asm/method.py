@@ -119,7 +119,7 @@ def _begin(
     """A fitter, and its first points."""
     view, placements = (
         group[0].maps.evidence.classifier,
-        [detection.projection for detection in group],
+        [detection.template() for detection in group],
     )
     assert view is not None
     points, mirror = first_points(model, placements)

@@ -20,7 +20,7 @@ from ...shapes.starts import Start, click
 from .energy import TERMS, ModelForces
 
 PROJECTIONS = ("local", "paper")
-SHAPES_ONLY_WEIGHTS = np.array([0.5, 0.0, 0.0, 1.0, 4.0, 0.0, 2.0, 0.0])
+SHAPES_ONLY_WEIGHTS = np.array([0.5, 0.0, 0.0, 0.3, 4.0, 0.0, 2.0, 0.0])
 """In the order of ``TERMS``. With no appearance, the prior must be able to overrule the image."""
 _USUAL_WEIGHTS = np.array([0.4, 0.4, 0.3, 0.2, 0.8, 2.0, 1.0, 0.0])
 _DEVIATIONS = np.array([0.08, 0.08, 0.1, 0.5, 1.0, 3.0, 0.7, 0.03])
@@ -31,7 +31,7 @@ _PIXELS_PER_OBJECT = 20
 _BOUNDS = [(0, None)] * (len(TERMS) - 1) + [(None, None)]
 _MAX_PRIOR = 0.75
 """Of the data term where both classifiers are sure. So an abnormal object keeps its outline."""
-_MAX_OBJECTS, _MAX_PIXELS = 40, 80_000
+_MAX_OBJECTS, _MAX_PIXELS = {2: 40, 3: 10}, 80_000
 """For each of the plain and the occluded images, and in all."""
 _MIN_DICE = 0.6
 """An object that is detected worse is a mistake of the detector, which no weight mends."""
@@ -43,8 +43,9 @@ def fit_weights(
     """For each way of projecting, the weights of the class with an ``index``."""
     cases: list[tuple[Array, Array]] = []
     for images in (plain, occluded):
-        limit = len(cases) + _MAX_OBJECTS
+        before = len(cases)
         for one in images:
+            limit = before + _MAX_OBJECTS[one.annotated.image.ndim]
             if len(cases) < limit:
                 cases += yield from _cases(one, index, limit - len(cases))
     if not cases:
