@@ -17,6 +17,7 @@ nav:
   - index.md
   - tutorial.md
   - choosing.md
+  - network.md
   - Panels:
       - panels/common.md
       - panels/trainer.md
