@@ -1,12 +1,19 @@
 import os
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import trained
 from hypothesis import HealthCheck, settings
 
 import napari_shape_prior as nsp
+from napari_shape_prior.compute.core.options import AppearanceOptions, ManifoldOptions
 from napari_shape_prior.samples import scenes, shapes
+
+# PyTorch's idle threads would otherwise spin, on the core that the other test process needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+FEW_STEPS = 150
 
 try:
     import qtpy.QtWidgets  # noqa: F401
@@ -26,9 +33,25 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def trained(method, make, count):
-    samples = [make(seed) for seed in range(count)]
-    return nsp.train(method, [s.image for s in samples], [s.labels for s in samples])
+def set_default_steps(patch, steps):
+    """Scripts and commands get the constructor's default, and panels show the field's."""
+    for kind in (AppearanceOptions, ManifoldOptions):
+        patch.setitem(kind.__init__.__kwdefaults__, "steps", steps)
+        patch.setattr(next(f for f in fields(kind) if f.name == "steps"), "default", steps)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def short_training():
+    """A network of the default length takes a minute."""
+    with pytest.MonkeyPatch.context() as patch:
+        set_default_steps(patch, FEW_STEPS)
+        yield
+
+
+@pytest.fixture
+def full_training(monkeypatch):
+    """Gives one test the number of steps that users get."""
+    set_default_steps(monkeypatch, AppearanceOptions.steps)
 
 
 @pytest.fixture(scope="session")
@@ -48,13 +71,23 @@ def organs():
 
 @pytest.fixture(scope="session")
 def organ_models():
-    return {method: trained(method, scenes.organs, 10) for method in ("manifold", "asm", "atlas")}
+    return {
+        "manifold": trained("manifold", scenes.organs, 10, appearance="filters"),
+        "asm": trained("asm", scenes.organs, 10),
+        "atlas": trained("atlas", scenes.organs, 10),
+    }
 
 
 @pytest.fixture(scope="session")
 def fish_model():
     samples = [scenes.fish(seed) for seed in range(16)]
     return nsp.train("asm", [s.image for s in samples], [s.points for s in samples])
+
+
+@pytest.fixture(scope="session")
+def fish_manifold():
+    """A network needs more steps to tell what is hidden than to tell what is inside."""
+    return trained("manifold", scenes.fish, 16, steps=2 * FEW_STEPS)
 
 
 @pytest.fixture(scope="session")

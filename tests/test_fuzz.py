@@ -45,37 +45,41 @@ def mutated(content, random):
     return content
 
 
-def mutated_model(random):
+def mutated_header(content, random):
+    """A model's description with one value, at any depth, replaced or removed."""
+    node = document = json.loads(content)
+    while True:
+        key = random.choice(list(node) if isinstance(node, dict) else len(node))
+        if not (isinstance(node[key], dict | list) and node[key] and random.random() < 0.8):
+            break
+        node = node[key]
+    if random.random() < 0.1:
+        del node[key]
+    else:
+        node[key] = [None, -1, "x", "0.npy", [], {}, 1e300][random.integers(7)]
+    return json.dumps(document)
+
+
+def mutated_model(path, random):
     """A model whose archive is sound, with one value of its description or one array spoilt."""
     out = io.BytesIO()
-    with (
-        zipfile.ZipFile(MODELS / "format_1" / "atlas.shapeprior") as old,
-        zipfile.ZipFile(out, "w") as new,
-    ):
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(out, "w") as new:
         spoilt = random.choice(old.namelist()) if random.random() < 0.4 else "model.json"
         for name in old.namelist():
             content = old.read(name)
             if name == spoilt == "model.json":
-                node = document = json.loads(content)
-                while (
-                    isinstance(
-                        node[
-                            key := random.choice(
-                                list(node) if isinstance(node, dict) else len(node)
-                            )
-                        ],
-                        dict | list,
-                    )
-                    and node[key]
-                    and random.random() < 0.8
-                ):
-                    node = node[key]
-                node[key] = [None, -1, "x", "0.npy", [], {}, 1e300][random.integers(7)]
-                content = json.dumps(document)
+                content = mutated_header(content, random)
             elif name == spoilt:
                 content = mutated(content[:128], random) + content[128:]
             new.writestr(name, content)
     return out.getvalue()
+
+
+def models_of_each_format(folder):
+    old = [MODELS / "format_1" / f"{name}.shapeprior" for name in ("atlas", "manifold", "asm")]
+    for path in old:
+        nsp.load(path).save(folder / path.name)
+    return [*old, *(folder / path.name for path in old)]
 
 
 def fuzz(folder):
@@ -93,10 +97,13 @@ def fuzz(folder):
         "composite.roi": zipfile.ZipFile(folder / "a.zip").read("2.roi"),
         "spline.roi": spline.tobytes(),
     }
+    models = models_of_each_format(folder)
     resource.setrlimit(resource.RLIMIT_AS, (6 << 30, 6 << 30))
-    for name, content in [*seeds.items(), ("a.shapeprior", b"")] * 250:
+    for name, content in [*seeds.items(), ("a.shapeprior", b""), ("b.shapeprior", b"")] * 250:
         path = folder / name
-        path.write_bytes(mutated(content, random) if content else mutated_model(random))
+        path.write_bytes(
+            mutated(content, random) if content else mutated_model(random.choice(models), random)
+        )
         try:
             {".tps": read_tps, ".shapeprior": nsp.load}.get(
                 path.suffix, lambda p: nsp.review(image, p)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import dice, disc, noisy
+from helpers import cross_with_a_hidden_part, dice, disc
 from scipy import ndimage
 from scipy.spatial.distance import cdist, directed_hausdorff
 
@@ -125,9 +125,7 @@ def test_volumes_project_in_any_pose(random):
 
 
 def test_a_model_of_shapes_alone_bridges_a_hidden_part(crosses):
-    whole = posed_cross(3)
-    tip = np.argwhere(whole)[0] * 0.6 + np.argwhere(whole).mean(0) * 0.4
-    image = noisy(whole & ~disc(whole.shape, tip, 9))
+    image, whole, _ = cross_with_a_hidden_part()
     start = ndimage.binary_erosion(whole, iterations=3)
     with_prior, without = (
         dice(nsp.level_set(image, start, model=m).labels, whole) for m in (crosses, None)

@@ -6,10 +6,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+import tifffile
 from click.testing import CliRunner
-from helpers import SAMPLE_DATA
+from helpers import SAMPLE_DATA, matched
 
 from napari_shape_prior.cli import main
+from napari_shape_prior.samples import scenes
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,10 +32,15 @@ def test_the_scripting_page_runs():
     assert len(names["table"]["label"]) == names["viewer"].layers[-1].data.max() == 24
 
 
-def test_the_tutorials_commands_run():
+def test_the_tutorials_commands_run_with_a_network_of_the_default_length(full_training):
     for line in blocks("docs/tutorial.md", "sh")[0].splitlines():
         assert CliRunner().invoke(main, shlex.split(line)[1:]).exit_code == 0
     assert len(Path("results/measurements.csv").read_text().splitlines()) > 40
+    for path in Path("sample_data/cells/new/images").iterdir():
+        found = tifffile.imread(f"results/{path.stem}.tif")
+        truth = scenes.cells(int(path.stem)).labels
+        assert found.max() == truth.max()
+        assert matched(found, truth).mean() > 0.96
 
 
 def test_ci_runs_the_readmes_test_command():

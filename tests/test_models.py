@@ -1,11 +1,8 @@
-"""Segmenting with a trained manifold, and the file that holds any model."""
-
-import json
-import zipfile
+"""Segmenting with a trained manifold."""
 
 import numpy as np
 import pytest
-from helpers import MODELS, dice, disc, mean_dice
+from helpers import dice, disc, matched, mean_dice
 from scipy import ndimage
 
 import napari_shape_prior as nsp
@@ -13,24 +10,18 @@ from napari_shape_prior.compute.pipeline import tiles
 from napari_shape_prior.samples import scenes
 
 
-def matched(labels, truth):
-    """The Dice of each true object with the found one that covers most of it."""
-    return np.array(
-        [
-            dice(truth == k, labels == max(np.bincount(labels[truth == k]).argmax(), 1))
-            for k in range(1, truth.max() + 1)
-        ]
-    )
-
-
-@pytest.mark.parametrize("options", [{}, {"method": "snake"}, {"projection": "paper"}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"method": "snake"}, {"projection": "paper"}, {"method": "snake", "projection": "paper"}],
+    ids=str,
+)
 def test_a_model_outlines_touching_and_fading_cells(cell_model, cells, options):
     result = nsp.segment(cells.image, cell_model, cells.points, **options)
     plain = nsp.level_set(cells.image, cells.points)
     assert 1 - mean_dice(result.labels, cells.labels) < 0.5 * (
         1 - mean_dice(plain.labels, cells.labels)
     )
-    assert {"fit", "atypicality", "manifold_1"} <= result.table.keys()
+    assert {"fit", "inferred", "atypicality", "manifold_1"} <= result.table.keys()
 
 
 def test_objects_are_found_without_starts_and_debris_is_not(cell_model, cells):
@@ -41,6 +32,17 @@ def test_objects_are_found_without_starts_and_debris_is_not(cell_model, cells):
     result = nsp.segment(image, cell_model)
     assert len(result.objects) == cells.labels.max()
     assert matched(result.labels, cells.labels).min() > 0.8
+
+
+@pytest.mark.parametrize("flaw", ["black columns", "white columns", "a corner", "a speck"])
+def test_margins_and_specks_cost_no_object(cell_model, cells, flaw):
+    image = {
+        "black columns": np.pad(cells.image, [(0, 0), (0, 4)]),
+        "white columns": np.pad(cells.image, [(0, 0), (0, 4)], constant_values=4095),
+        "a corner": np.pad(cells.image, (0, 20)),
+        "a speck": np.where(disc(cells.image.shape, (9, 9), 4), 60_000, cells.image),
+    }[flaw]
+    assert matched(nsp.segment(image, cell_model).labels[:256, :256], cells.labels).min() > 0.8
 
 
 def test_a_clear_abnormal_object_keeps_its_outline_and_is_atypical(cell_model):
@@ -91,46 +93,8 @@ def test_a_saved_model_gives_the_same_result(method, organ_models, organs, tmp_p
     )
 
 
-@pytest.mark.parametrize("name", ["manifold", "asm", "landmarks", "atlas"])
-def test_models_of_format_1_open_and_give_their_recorded_results(name):
-    with np.load(MODELS / "format_1" / f"{name}.npz") as recorded:
-        result = nsp.segment(recorded["image"], MODELS / "format_1" / f"{name}.shapeprior")
-        assert mean_dice(result.labels, recorded["labels"]) > 0.98
-
-
-def test_truncated_foreign_and_newer_files_each_get_their_message(tmp_path):
-    source, path = MODELS / "format_1" / "atlas.shapeprior", tmp_path / "m.shapeprior"
-    for content, cause in (
-        (source.read_bytes()[:-100], "truncated"),
-        (b"II*\0 a picture", "not a shape-prior model"),
-    ):
-        path.write_bytes(content)
-        with pytest.raises(ValueError, match=cause):
-            nsp.load(path)
-    with zipfile.ZipFile(source) as old, zipfile.ZipFile(path, "w") as new:
-        new.writestr("model.json", json.dumps(json.loads(old.read("model.json")) | {"format": 2}))
-    with pytest.raises(ValueError, match="newer version"):
-        nsp.load(path)
-
-
-def test_a_pickle_in_a_model_is_never_loaded(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return (tmp_path / "ran").touch, ()
-
-    with (
-        zipfile.ZipFile(MODELS / "format_1" / "atlas.shapeprior") as old,
-        zipfile.ZipFile(tmp_path / "m", "w") as new,
-    ):
-        new.writestr("model.json", old.read("model.json"))
-        with new.open("0.npy", "w") as file:
-            np.save(file, np.array([Trap()]))
-    with pytest.raises(ValueError, match="damaged"):
-        nsp.load(tmp_path / "m")
-    assert not (tmp_path / "ran").exists()
-
-
-def test_a_model_never_replaces_another_kind_of_file(cell_model, tmp_path):
-    (tmp_path / "a.tif").write_bytes(b"precious")
-    with pytest.raises(ValueError, match="not a model"):
-        cell_model.save(tmp_path / "a.tif")
+def test_a_saved_network_gives_the_same_result(cell_model, cells, tmp_path):
+    cell_model.save(tmp_path / "m.shapeprior")
+    first, second = (nsp.segment(cells.image, m) for m in (cell_model, tmp_path / "m.shapeprior"))
+    assert np.array_equal(first.labels, second.labels)
+    assert first.table == second.table

@@ -4,13 +4,14 @@ import json
 import os
 import runpy
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
-from helpers import SAMPLE_DATA, dice, disc, mean_dice, noisy
+from helpers import SAMPLE_DATA, cross_with_a_hidden_part, dice, disc, mean_dice, noisy
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import (
     QAbstractButton,
@@ -144,6 +145,7 @@ def test_train_from_folders_then_outline_cells(viewer, dock, press, cells):
     trainer.examples.images_folder.value = SAMPLE_DATA / "cells/train/images"
     trainer.examples.labels_folder.value = SAMPLE_DATA / "cells/train/labels"
     press(trainer, "Train")
+    assert trainer.model.body.detector.appearance.weights
     viewer.open_sample(PLUGIN, "cells")
     added = []
     viewer.layers.events.inserted.connect(lambda event: added.append(event.value.name))
@@ -151,6 +153,34 @@ def test_train_from_folders_then_outline_cells(viewer, dock, press, cells):
     assert (added, viewer.layers[-1].name) == (["moving outlines"], "cells level set")
     assert mean_dice(viewer.layers[-1].data, cells.labels) > 0.95
     assert viewer.layers[-1].features["fit"][24] > 0.5
+
+
+def test_the_inferred_parts_come_as_points_on_a_scaled_image(viewer, dock, press, crosses):
+    image, whole, hidden = cross_with_a_hidden_part()
+    add_layer(viewer, model_layer(crosses.model, "model"))
+    place = {"scale": (2, 2), "translate": (30, 0)}
+    viewer.add_image(image, name="cross", **place)
+    start = viewer.add_labels(whole, **place)
+    panel = dock("Level set")
+    press(panel, "Run")
+    assert panel.layer_shown("Points") is None
+    panel.inferred.setChecked(True)
+    press(panel, "Run")
+    points = panel.layer_shown("Points")
+    assert points.name == "cross level set inferred"
+    world = np.array([points.data_to_world(point) for point in points.data])
+    assert np.median(np.linalg.norm((world - (30, 0)) / 2 - hidden, axis=1)) < 9
+    assert set(points.features["label"]) == {1}
+    assert panel.starts.value is start
+
+
+def test_opening_the_panels_does_not_import_torch():
+    code = (
+        "import sys, napari; viewer = napari.Viewer(show=False)\n"
+        f"for name in {PANELS}: viewer.window.add_plugin_dock_widget({PLUGIN!r}, name)\n"
+        "print('torch' in sys.modules); viewer.close()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
 def test_each_click_outlines_one_object(viewer, dock, press, cell_model, cells, qtbot):

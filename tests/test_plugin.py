@@ -118,9 +118,8 @@ def test_fitted_points_are_saved_as_tps(viewer, fish_model, tmp_path):
 def test_a_model_opens_as_a_layer_and_saves_again(viewer, tmp_path):
     (layer,) = viewer.open(MODELS / "format_1/atlas.shapeprior", plugin=PLUGIN)
     layer.save(str(tmp_path / "a.shapeprior"), plugin=PLUGIN)
-    assert (tmp_path / "a.shapeprior").read_bytes() == (
-        MODELS / "format_1/atlas.shapeprior"
-    ).read_bytes()
+    nsp.load(MODELS / "format_1/atlas.shapeprior").save(tmp_path / "b.shapeprior")
+    assert (tmp_path / "a.shapeprior").read_bytes() == (tmp_path / "b.shapeprior").read_bytes()
 
 
 def test_other_programs_files_open_in_the_viewer(viewer, formats):

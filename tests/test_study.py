@@ -12,11 +12,12 @@ import psutil
 import pytest
 import tifffile
 from click.testing import CliRunner
-from helpers import SAMPLE_DATA, disc, mean_dice, noisy
+from helpers import SAMPLE_DATA, cross_with_a_hidden_part, disc, mean_dice, noisy
 from PIL import Image
 from scipy import ndimage
 
 import napari_shape_prior as nsp
+from napari_shape_prior.batch.review import Review
 from napari_shape_prior.batch.run import batching
 from napari_shape_prior.cli import main
 from napari_shape_prior.compute.core.progress import finish
@@ -156,6 +157,29 @@ def test_a_second_run_redoes_only_what_changed_and_keeps_corrections(model_file,
     ].count("100.png") == 3
 
 
+def test_a_results_folder_keeps_the_inferred_share(crosses, tmp_path):
+    image, whole, _ = cross_with_a_hidden_part()
+    image, starts = np.hstack([noisy(whole), image]), np.uint8(np.hstack([whole, 2 * whole]))
+    for name, pixels in (("images", image), ("starts", starts)):
+        (tmp_path / name).mkdir()
+        tifffile.imwrite(tmp_path / name / "a.tif", pixels)
+    crosses.model.save(tmp_path / "m")
+    expected, out = nsp.segment(image, crosses, starts).table["inferred"], tmp_path / "out"
+    assert expected[0] < 0.02 < expected[1]
+
+    def stored():
+        words = "--model", tmp_path / "m", "--starts", tmp_path / "starts", "-o", out
+        command("segment", tmp_path / "images", *words)
+        rows = csv.DictReader((out / "measurements.csv").read_text().splitlines())
+        return [float(row["inferred"]) for row in rows]
+
+    assert stored() == pytest.approx(expected, abs=1e-3)
+    labels = tifffile.imread(out / "a.tif")
+    tifffile.imwrite(out / "a.tif", labels * (labels != 1))
+    assert stored() == pytest.approx(expected[1:], abs=1e-3)
+    assert Review.of_folder(out).table()["inferred"] == pytest.approx(expected[1:], abs=1e-3)
+
+
 def test_a_broken_file_is_named_and_the_rest_are_done(model_file, tmp_path):
     images = shutil.copytree(CELLS / "images", tmp_path / "images")
     for name in ("broken.tif", "notes.txt", "._100.png"):
@@ -245,7 +269,15 @@ def test_compare_recommends_a_model_for_touching_cells(tmp_path):
             shutil.copy(SAMPLE_DATA / "cells/train" / part / f"00{seed}.png", tmp_path / part)
     (tmp_path / "out").mkdir()
     (tmp_path / "out/comparison.csv").write_text("mine")
-    said = command("compare", tmp_path / "images", tmp_path / "labels", "-o", tmp_path / "out")
+    said = command(
+        "compare",
+        tmp_path / "images",
+        tmp_path / "labels",
+        "-o",
+        tmp_path / "out",
+        "--appearance",
+        "filters",
+    )
     assert "no model" not in said.split("Recommended:")[1]
     assert (tmp_path / "out/worst_cases.png").exists()
     assert (tmp_path / "out/comparison.csv").read_text() == "mine"

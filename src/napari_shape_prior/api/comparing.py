@@ -11,7 +11,7 @@ from ..compute.core.examples import Example, as_instances, names_structures
 from ..compute.core.options import AppearanceOptions
 from ..compute.core.progress import Solver, finish, shown_as
 from ..compute.core.results import Object, Result, without_overlap
-from ..compute.methods.registry import CONTOURS, METHODS
+from ..compute.methods.registry import CONTOURS, METHODS, PLANAR_WAYS
 from ..compute.pipeline.frame import segment_frame
 from ..compute.shapes.distance import SignedDistance
 from ..compute.shapes.starts import Start, click
@@ -139,7 +139,7 @@ def _compared(examples: list[Example], appearance: AppearanceOptions) -> Solver[
         ways = [
             w
             for w in (METHODS[method].ways if method else CONTOURS)
-            if w != "snake" or examples[0].image.ndim == 2
+            if w not in PLANAR_WAYS or examples[0].image.ndim == 2
         ]
         own = [Trial(method, way, [], [], []) for way in ways]
         try:

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+import zlib
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from os import PathLike
@@ -25,6 +26,8 @@ _MAX_JSON_BYTES = 64 << 20
 _MAX_ARRAY_BYTES = 8 << 30
 _FOREIGN = "it is not a shape-prior model. Choose a file that training saved."
 _NEWER = "a newer version of napari-shape-prior saved it. Upgrade to open it."
+_CURE = "Copy it again, or train anew."
+_UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, json.JSONDecodeError, LookupError, TypeError
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +86,11 @@ class Model:
 
     @classmethod
     def _read(cls, archive: Archive) -> "Model":
-        method, spacing, names = (
-            archive.text("method"),
-            archive.array("spacing", None),
-            archive / "names",
-        )
+        method = archive.text("method")
+        spacing = archive.array("spacing", None)
+        names = archive / "names"
         ndim = len(spacing)
+        archive.require(ndim in (2, 3) and (spacing > 0).all(), "spacing")
         if method not in METHODS:
             raise ValueError(_NEWER)
         return cls(
@@ -131,17 +133,10 @@ def load(path: str | PathLike[str]) -> Model:
         try:
             with zipfile.ZipFile(path) as zipped:
                 return Model._read(Archive(_values_in(zipped)))
-        except (
-            zipfile.BadZipFile,
-            EOFError,
-            LookupError,
-            TypeError,
-            json.JSONDecodeError,
-            DamagedModel,
-        ) as error:
-            raise ValueError(
-                "the model is truncated or damaged. Copy it again, or train anew."
-            ) from error
+        except DamagedModel as error:
+            raise ValueError(f"the model is damaged: {error}. {_CURE}") from error
+        except _UNREADABLE as error:
+            raise ValueError(f"the model is truncated or damaged. {_CURE}") from error
 
 
 def _values_in(zipped: zipfile.ZipFile) -> dict[str, Value]:
@@ -156,7 +151,10 @@ def _values_in(zipped: zipfile.ZipFile) -> dict[str, Value]:
         raise ValueError(_NEWER)
     arrays = {name: _array_in(zipped, name) for name in zipped.namelist() if name.endswith(".npy")}
     if header["format"] == 1:
-        return from_format_1(header["model"], arrays)
+        try:
+            return from_format_1(header["model"], arrays)
+        except ValueError as error:  # NumPy's, for a value that is not what its name says
+            raise DamagedModel("a value has the wrong type or shape") from error
     return header | {name.removesuffix(".npy"): array for name, array in arrays.items()}
 
 

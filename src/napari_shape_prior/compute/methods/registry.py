@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .contract import Estimator
 
 CONTOURS: dict[str, type[Options]] = {"level-set": LevelSetOptions, "snake": SnakeOptions}
+PLANAR_WAYS = frozenset({"snake"})
+"""The ways of segmenting that cannot take a volume."""
 
 
 @dataclass(frozen=True)
