@@ -12,6 +12,11 @@ from ..core.runtime import Array
 from ..shapes.distance import SignedDistance, mask_to_level_set, reinitialise
 from .narrow_band import BAND
 
+_MIN_WIDENING, _WIDENING = 8, 0.3
+"""A window grows by this fraction of its size, so that it seldom has to, and by so many steps."""
+_SLAB_ROWS = 32
+"""A mask is resampled so many rows at a time: a float for each voxel may not fit in memory."""
+
 
 @dataclass(frozen=True, eq=False)
 class Window:
@@ -29,9 +34,12 @@ class Window:
         """The pixels, as (channels, *shape)."""
         return self.image.read(self.box, self.stride)[0]
 
-    def widened(self, cells: float) -> "Window":
-        """The window with a margin of whole blocks, so that the old cells stay where they are."""
-        margin = np.ceil(cells * self.grid.step.max() / self.grid.step).astype(int) * self.stride
+    def widened(self, steps: float) -> "Window":
+        """The window with a margin of so many ``steps`` of its coarsest axis.
+
+        The margin is of whole blocks, so that the old grid points stay where they are.
+        """
+        margin = np.ceil(steps * self.grid.step.max() / self.grid.step).astype(int) * self.stride
         low, high = bounds(self.box)
         before = np.minimum(margin, low // self.stride * self.stride)
         box = pad_box(
@@ -41,20 +49,23 @@ class Window:
         )
         return replace(self, box=box)
 
-    def is_pressed(self, inside: Array, cells: int = 2) -> bool:
-        """Whether a mask comes near a side of the window beyond which the image goes on."""
+    def reaches_border(self, inside: Array, steps: int = 2) -> bool:
+        """Whether a mask comes within ``steps`` of a side beyond which the image goes on."""
         for axis, (span, size) in enumerate(zip(self.box, self.image.shape)):
             along = np.moveaxis(inside, axis, 0)
-            if span.start >= self.stride[axis] and along[:cells].any():
+            if span.start >= self.stride[axis] and along[:steps].any():
                 return True
-            if span.stop < size and along[-cells:].any():
+            if span.stop < size and along[-steps:].any():
                 return True
         return False
 
 
 @dataclass(frozen=True, eq=False)
 class Contour:
-    """``phi`` is the signed distance within the band. A snake also has its ``curve``."""
+    """``phi`` is the signed distance on the window's grid, exact within the narrow band.
+
+    A snake also has its ``curve``, as positions (n, 2).
+    """
 
     label: int
     window: Window
@@ -89,11 +100,11 @@ class Contour:
     def is_empty(self) -> bool:
         return bool(self.phi.min() >= 0)
 
-    def with_room(self) -> "Contour":
+    def with_margin(self) -> "Contour":
         """The same contour, in a wider window if it has come near the side of its own."""
-        if not self.window.is_pressed(self.phi < 0):
+        if not self.window.reaches_border(self.phi < 0):
             return self
-        window = self.window.widened(max(8, 0.3 * max(self.phi.shape)))
+        window = self.window.widened(max(_MIN_WIDENING, _WIDENING * max(self.phi.shape)))
         moved = Contour.at_zero(self.label, window, self.shape.at(window.grid.positions()))
         return replace(moved, curve=self.curve)
 
@@ -105,9 +116,9 @@ class Contour:
         else:
             pixels = Grid.over(window.box, window.image.spacing)
             mask = np.empty(pixels.shape, bool)
-            for row in range(0, len(mask), 32):  # in slabs: a float for each voxel may not fit
+            for row in range(0, len(mask), _SLAB_ROWS):
                 origin = pixels.positions(np.eye(mask.ndim)[0] * row)
-                slab = Grid(origin, pixels.step, mask[row : row + 32].shape)
-                mask[row : row + 32] = self.grid.resample(self.phi, slab) < 0
+                slab = Grid(origin, pixels.step, mask[row : row + _SLAB_ROWS].shape)
+                mask[row : row + _SLAB_ROWS] = self.grid.resample(self.phi, slab) < 0
         curve = None if self.curve is None else self.curve / window.image.spacing
         return Object(self.label, window.box, mask, curve=curve).cropped()

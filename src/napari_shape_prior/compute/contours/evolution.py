@@ -11,6 +11,9 @@ from .narrow_band import Force
 
 Mover: TypeAlias = Callable[[Contour, Force], Contour]
 
+_MIN_TRAVEL = 1.9
+"""In grid steps. A contour that moved further in a round has its force computed again."""
+
 
 class ForceField(Protocol):
     """What an image, and perhaps a model, say about some contours."""
@@ -24,12 +27,12 @@ class ForceField(Protocol):
         """The force on each contour in ``moving``, given where all of them are."""
 
 
-def evolve_contours(guide: ForceField, move: Mover) -> Generator[list[Contour], None, None]:
-    """Yield the contours at first and after each round, until the forces on them stay the same."""
-    contours = guide.begin()
+def evolve_contours(field: ForceField, move: Mover) -> Generator[list[Contour], None, None]:
+    """Yield the contours at first and after each round, until they have converged."""
+    contours = field.begin()
     moving = list(range(len(contours)))
     yield contours
-    for _ in range(guide.rounds):
+    for _ in range(field.rounds):
         moving = [k for k in moving if not contours[k].is_empty]
         if not moving:
             return
@@ -37,16 +40,16 @@ def evolve_contours(guide: ForceField, move: Mover) -> Generator[list[Contour], 
         moved = in_threads(
             move,
             [before[k] for k in moving],
-            guide.forces(before, moving),
+            field.forces(before, moving),
             cells=before[moving[0]].phi.size,
         )
         travelled = [k for k, new in zip(moving, moved) if _has_travelled(before[k], new)]
         for k, new in zip(moving, moved):
-            contours[k] = new.with_room()
+            contours[k] = new.with_margin()
         moving = travelled
         yield contours
 
 
 def _has_travelled(old: Contour, new: Contour) -> bool:
     crossed = (old.phi < 0) != (new.phi < 0)
-    return bool((np.abs(old.phi[crossed]) > 1.9 * old.grid.step.max()).sum() > 1)
+    return bool((np.abs(old.phi[crossed]) > _MIN_TRAVEL * old.grid.step.max()).sum() > 1)

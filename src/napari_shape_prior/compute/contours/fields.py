@@ -8,28 +8,52 @@ from skimage.feature import canny
 from ..core.filters import blur
 from ..core.runtime import Array
 
+_MEDIAN_SAMPLES = 2000
+"""About so many values give a median to within a few percent of their spread."""
+_SIGMA_PER_DIFFERENCE = 1.05
+"""The standard deviation of Gaussian noise over the median difference of two of its values."""
+BLUR_WIDTH = 3.5
+"""A Gaussian averages the noise of about this many pixels per axis and sigma: 2 sqrt(pi)."""
+_WANTED_SIGNAL_TO_NOISE, _MIN_GAIN = 10, 0.8
+"""Denoising aims at this ratio, and is skipped unless the noise is this share of the allowed."""
+_SIGMA_RANGE = (0.6, 3.0)
+"""In pixels. A narrower blur does nothing, and a wider one rounds corners."""
+_EDGE_OVER_MEDIAN, _EDGE_OF_STRONGEST, _STRONGEST_QUANTILE = 2.5, 0.2, 0.995
+"""A gradient halves the speed if it is both this multiple of the median, which is noise, and this
+share of the strongest."""
+_RIDGE_EXPONENT = 1.5
+"""Of the scale: it makes a ridge strongest at its own width (Lindeberg, 1998)."""
+_CANNY_LOW, _CANNY_HIGH = 0.25, 0.5
+"""The thresholds of hysteresis, as shares of the strongest gradient."""
+
 
 def median(values: Array) -> float:
     """The median of an even sample of at most a few thousand of the values."""
-    few = values.ravel()[:: values.size // 2000 | 1]
-    return float(np.partition(few, len(few) // 2)[len(few) // 2])
+    subsample = values.ravel()[:: values.size // _MEDIAN_SAMPLES | 1]
+    return float(np.partition(subsample, len(subsample) // 2)[len(subsample) // 2])
 
 
 def noise_of(values: Array) -> float:
-    """The standard deviation of the noise, from the differences between neighbouring cells."""
+    """The standard deviation of the noise, from the differences between neighbouring pixels."""
     flat = values.ravel()
-    gap = flat.size // 2000 | 1
-    return 1.05 * median(np.abs(flat[1::gap] - flat[:-1:gap])) if flat.size > 1 else 0.0
+    gap = flat.size // _MEDIAN_SAMPLES | 1
+    return (
+        _SIGMA_PER_DIFFERENCE * median(np.abs(flat[1::gap] - flat[:-1:gap]))
+        if flat.size > 1
+        else 0.0
+    )
 
 
-def quieting(noise: float, contrast: float, ndim: int) -> float:
-    """The blur, in cells, that brings noise down to a tenth of the contrast."""
-    gain = 10 * noise / max(abs(contrast), 1e-30)
-    return 0.0 if gain < 0.8 else float(np.clip(gain ** (2 / ndim) / 3.5, 0.6, 3.0))
+def denoising_sigma(noise: float, contrast: float, ndim: int) -> float:
+    """The blur, in pixels, that brings noise down to a tenth of the contrast."""
+    gain = _WANTED_SIGNAL_TO_NOISE * noise / max(abs(contrast), 1e-30)
+    if gain < _MIN_GAIN:
+        return 0.0
+    return float(np.clip(gain ** (2 / ndim) / BLUR_WIDTH, *_SIGMA_RANGE))
 
 
 def gradient(values: Array, step: Array) -> Array:
-    """Central differences as (ndim, *shape). An axis of one cell has none."""
+    """Central differences as (ndim, *shape). An axis of one pixel has none."""
     parts = [
         np.gradient(values, np.float32(h), axis=axis) if values.shape[axis] > 1 else 0 * values
         for axis, h in enumerate(step)
@@ -38,31 +62,34 @@ def gradient(values: Array, step: Array) -> Array:
 
 
 def edge_strength(channels: Array, step: Array, scale: float) -> Array:
-    """The length of the gradient over all channels, after a blur of ``scale``."""
+    """The length of the gradient of (channels, *shape), after a blur of length ``scale``."""
     return np.sqrt(sum((gradient(c, step) ** 2).sum(0) for c in blur(channels, scale / step)))
 
 
 def stopping(strength: Array) -> Array:
-    """A steeper ``1 / (1 + |grad I|)``, with the gradient measured against the image's own."""
-    typical = max(2.5 * median(strength), 0.2 * float(np.quantile(strength, 0.995)), 1e-30)
+    """The edge-stopping function ``1 / (1 + (|grad I| / typical)^4)``, from 0 to 1.
+
+    It is steeper than that of Caselles, Kimmel and Sapiro (1997), and free of the image's gain.
+    """
+    strongest = float(np.quantile(strength, _STRONGEST_QUANTILE))
+    typical = max(_EDGE_OVER_MEDIAN * median(strength), _EDGE_OF_STRONGEST * strongest, 1e-30)
     return 1 / (1 + (strength / np.float32(typical)) ** 4)
 
 
 def ridge_strength(values: Array, step: Array, scale: float) -> tuple[Array, Array]:
     """How much a 2D image looks like a bright line, and like a dark one, of a given half-width."""
     (yy, yx), (_, xx) = (gradient(g, step) for g in gradient(blur(values, scale / step), step))
-    mean, spread = (yy + xx) / 2, np.hypot((yy - xx) / 2, yx)
-    weight = scale**1.5
-    return weight * (spread - mean) * (mean < 0), weight * (spread + mean) * (mean > 0)
+    mean, anisotropy = (yy + xx) / 2, np.hypot((yy - xx) / 2, yx)
+    weight = scale**_RIDGE_EXPONENT
+    return weight * (anisotropy - mean) * (mean < 0), weight * (anisotropy + mean) * (mean > 0)
 
 
 def edge_distance(strength: Array, values: Array, step: Array, scale: float) -> Array:
-    """The global edge energy: the distance to the nearest strong maximum of the gradient."""
+    """The distance to the nearest edge of Canny's detector (Cohen and Cohen, 1993)."""
     span = float(np.ptp(values)) or 1.0
     top = 8 * float(strength.max() * step.min()) / span  # Sobel's gain is eight
-    edges = canny(
-        (values - values.min()) / span, scale / step.min(), 0.25 * top, 0.5 * top, mode="nearest"
-    )
+    scaled = (values - values.min()) / span
+    edges = canny(scaled, scale / step.min(), _CANNY_LOW * top, _CANNY_HIGH * top, mode="nearest")
     if not edges.any():
         return np.zeros_like(values)
     return ndimage.distance_transform_edt(~edges, sampling=step).astype(np.float32)
@@ -74,7 +101,6 @@ def gradient_vector_flow(edges: Array, step: Array, smoothness: float = 0.2) -> 
     It minimises ``smoothness |grad v|^2 + |grad f|^2 |v - grad f|^2``, by conjugate gradients
     that are preconditioned with the cosine transform.
     """
-
     target = gradient(edges, step / step.min()).astype(float)
     weight = (target**2).sum(0)
     weight /= weight.max() or 1

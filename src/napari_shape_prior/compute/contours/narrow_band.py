@@ -1,9 +1,9 @@
-"""The level set equation on a narrow band::
+"""The level set equation on a narrow band (Adalsteinsson and Sethian, 1995)::
 
-    d phi / dt = -push |grad phi| + tension * kappa |grad phi| - pull . grad phi
+    d phi / dt = (curvature * kappa - propagation) |grad phi| - advection . grad phi
 
-with ``kappa = div(grad phi / |grad phi|)``. Push and pull are taken upwind and the curvature
-by central differences. In a geodesic contour the pull leads down the stopping function.
+with ``kappa = div(grad phi / |grad phi|)``. Propagation and advection are taken upwind, and the
+curvature by central differences. In a geodesic contour the advection leads towards edges.
 """
 
 from dataclasses import dataclass
@@ -14,17 +14,34 @@ from ..core.interpolation import as_triples, as_volume, interpolate_flat
 from ..core.runtime import Array, helper, kernel
 
 BAND = 4.5
-"""Half the width of the band, in cells of the coarsest axis."""
+"""Half the width of the band, in steps of the coarsest axis."""
 
-_TRAVEL = 2.4
+_MAX_TRAVEL = 2.4
+"""In steps: how far the front may move before the band must be rebuilt around it."""
+_ACTIVE_BAND = 3.2
+"""In steps. Points further out are not updated: they only serve their neighbours' differences."""
+_MAX_EXTENSION, _MIN_SQUARED_GRADIENT = 3, 0.7
+"""The nearest point of the front is sought at most so many steps away, and not along a gradient
+that has flattened, as it does on the medial axis."""
+_CFL = 0.85
+"""The time step as a share of the longest stable one (the Courant-Friedrichs-Lewy condition)."""
+_MIN_SPEED = 0.2
+"""The time step is chosen as if the front were at least this fast."""
+_MAX_DURATION = 40
+"""Of one call, in steps at unit speed."""
+_RESTING_SPEED, _MAX_MOVING_SHARE = 0.09, 0.002
+"""The front has converged when no more than this share of its points is faster than this."""
+_BLOCKED_LEVEL = 0.01
+"""In steps: how near to zero a point stays that may not change sides."""
 
 
 @dataclass(frozen=True, eq=False)
 class Force:
-    """What moves a contour, on its grid. ``push`` is outwards, and from -1 to 1.
+    """What moves a contour, on its grid. ``propagation`` is the outward speed, from -1 to 1.
 
-    ``tension`` is a length: the radius of curvature at which it balances a full push. Edges
-    weaken it by ``stop``, from 0 to 1, and attract the contour by ``pull``, (ndim, *shape).
+    ``curvature`` is a length: the radius of curvature at which smoothing balances unit speed.
+    The edge-stopping function ``stop``, from 0 to 1, weakens the smoothing. ``advection`` is a
+    velocity, (ndim, *shape).
     """
 
     propagation: Array
@@ -35,10 +52,10 @@ class Force:
 
 @dataclass(frozen=True)
 class Motion:
-    """How one call of ``evolve`` ended: the time it covered, and whether the front is at rest."""
+    """How one call of ``evolve`` ended: the time it covered, and whether the front converged."""
 
     time: float
-    at_rest: bool
+    converged: bool
 
 
 def evolve(
@@ -46,24 +63,24 @@ def evolve(
 ) -> Motion:
     """Move the zero level of the float32 distance function ``phi``, in place.
 
-    It stops at rest, after ``duration``, or near the edge of the band. Then ``phi`` needs to be
+    It stops on convergence, after ``duration``, or near the edge of the band. Then ``phi`` must be
     made a distance function again.
     """
-    width, volume = float(step.max()), as_volume(phi)
+    width = float(step.max())
     band = np.flatnonzero(np.abs(phi) < 0.999 * BAND * width)
     stop = np.ones((1, 1, 1), np.float32) if force.stop is None else as_volume(force.stop)
     drift = np.zeros((len(band), 3), np.float32)
     if force.advection is not None:
         drift = as_triples(-force.advection.reshape(phi.ndim, -1)[:, band].T)
     rate = np.sqrt((step**-2.0).sum()) * float(
-        np.abs(force.propagation.ravel()[band]).max(initial=0.2)
+        np.abs(force.propagation.ravel()[band]).max(initial=_MIN_SPEED)
     )
     rate += 2 * force.curvature * (step**-2.0).sum() * (phi.ndim - 1) / phi.ndim
     rate += (np.abs(drift).max(0, initial=0)[-phi.ndim :] / step).sum()
-    steps = int(np.ceil(min(duration, 40 * width) * rate / 0.85))
-    dt = min(duration, 40 * width) / max(steps, 1)
+    steps = int(np.ceil(min(duration, _MAX_DURATION * width) * rate / _CFL))
+    dt = min(duration, _MAX_DURATION * width) / max(steps, 1)
     taken, escaped = _evolve(
-        volume,
+        as_volume(phi),
         band,
         as_volume(force.propagation).ravel(),
         stop.ravel(),
@@ -73,7 +90,7 @@ def evolve(
         float(dt),
         steps,
         width,
-        0.0 if np.isfinite(duration) else 0.03,
+        0.0 if np.isfinite(duration) else _RESTING_SPEED,
         keep_topology,
     )
     return Motion(taken * dt, not escaped)
@@ -86,33 +103,36 @@ def _evolve(
     propagation: Array,
     stop: Array,
     drift: Array,
-    per: Array,
+    inverse_step: Array,
     curvature: float,
     dt: float,
     steps: int,
     width: float,
-    rest: float,
+    resting_speed: float,
     keep_topology: bool,
 ) -> tuple[int, bool]:
+    """Take up to ``steps`` Euler steps at the flat indices ``band`` of the volume ``phi``.
+
+    ``drift`` (band, 3) is minus the advection. Returns the number of steps taken, and whether the
+    front came near the edge of the band.
+    """
     nz, ny, nx = phi.shape
     v = phi.reshape(-1)
     count = len(band)
     where = np.empty((count, 3), np.int32)
     first, change = np.empty(count, np.float32), np.empty(count, np.float32)
     for b in range(count):
-        where[b, 0], where[b, 1], where[b, 2] = (
-            band[b] // (ny * nx),
-            band[b] // nx % ny,
-            band[b] % nx,
-        )
+        where[b, 0] = band[b] // (ny * nx)
+        where[b, 1] = band[b] // nx % ny
+        where[b, 2] = band[b] % nx
         first[b] = v[band[b]]
-    scratch = np.empty(54, np.int8)
-    pz, py, px = per[0], per[1], per[2]
+    scratch = np.empty(2 * 27, np.int8)  # a neighbourhood, and a stack for searching it
+    pz, py, px = inverse_step[0], inverse_step[1], inverse_step[2]
     for taken in range(1, steps + 1):
         for b in range(count):
             i, z, y, x = band[b], where[b, 0], where[b, 1], where[b, 2]
             here = v[i]
-            if abs(here) > 3.2 * width and abs(first[b]) > 3.2 * width:
+            if abs(here) > _ACTIVE_BAND * width and abs(first[b]) > _ACTIVE_BAND * width:
                 change[b] = 0
                 continue
             y0, y1 = (-nx if y > 0 else 0), (nx if y < ny - 1 else 0)
@@ -133,8 +153,9 @@ def _evolve(
                 bend += (fz - bz) * pz * (gy * gy + gx * gx) + (yy + xx) * gz * gz
                 bend -= (zy * py * gy + zx * px * gx) * pz * gz / 2
             square = gz * gz + gy * gy + gx * gx
-            # Each cell takes the push of its nearest point on the front, so phi stays a distance.
-            back = min(max(here, -3 * width), 3 * width) / max(square, 0.7)
+            # Each point takes the speed of the nearest one on the front, so phi stays a distance.
+            away = min(max(here, -_MAX_EXTENSION * width), _MAX_EXTENSION * width)
+            back = away / max(square, _MIN_SQUARED_GRADIENT)
             az, ay, ax = z - back * gz * pz, y - back * gy * py, x - back * gx * px
             speed = interpolate_flat(propagation, 0, nz, ny, nx, az, ay, ax)
             if speed > 0:
@@ -153,23 +174,23 @@ def _evolve(
             new = old + change[b]
             if (new < 0) != (old < 0):
                 if keep_topology and not _is_simple(phi, where[b], scratch):
-                    new = 0.01 * width if old >= 0 else -0.01 * width
-                elif abs(first[b]) > _TRAVEL * width:
+                    new = _BLOCKED_LEVEL * width if old >= 0 else -_BLOCKED_LEVEL * width
+                elif abs(first[b]) > _MAX_TRAVEL * width:
                     escaped = True
             v[band[b]] = new
             if abs(new) < 0.5 * width:
                 front += 1
-                moving += abs(new - old) > rest * dt * 3
-        if escaped or (rest > 0 and moving <= 0.002 * front):
+                moving += abs(new - old) > resting_speed * dt
+        if escaped or (resting_speed > 0 and moving <= _MAX_MOVING_SHARE * front):
             return taken, escaped
     return steps, False
 
 
 @helper
 def _is_simple(phi: Array, at: Array, scratch: Array) -> bool:
-    """Whether a cell may change sides without changing the topology (Bertrand's criterion).
+    """Whether a voxel may change sides without changing the topology (Bertrand, 1994).
 
-    The object is connected through faces and the background through corners too. The cell must
+    The object is connected through faces and the background through corners too. The voxel must
     touch exactly one part of each within its neighbourhood.
     """
     nz, ny, nx = phi.shape

@@ -13,7 +13,7 @@ from ..core.progress import Progress, Solver
 from ..core.results import Object, Result, overlapping, union, without_overlap
 from ..core.runtime import Array
 from ..shapes.starts import Start
-from .classic import ImageForces, Seedling, sow
+from .classic import GrownStart, ImageForces, sow
 from .contour import Contour
 from .evolution import ForceField, Mover, evolve_contours
 from .filament import trace
@@ -27,10 +27,14 @@ _MAX_SPACING_RATIO = 20
 Time steps, and the gaps between a snake's vertices, follow the finest axis, so the work of crossing
 a slice grows with the ratio. Smoothing reaches a few pixels, and ties no such slices together.
 """
+_PROGRESS_DECAY = 0.6
+"""The number of rounds is unknown, so each leaves this share of the progress bar's remainder."""
+_MAX_FILLED = 0.95
+"""An outline that holds more of the image has leaked."""
 
 
 def pins_by_label(starts: Sequence[Start], pins: Array) -> dict[int, Array]:
-    """Give each pinned position to the start that is nearest."""
+    """Give each of the positions ``pins`` (n, ndim) to the label of the nearest start."""
 
     def gaps(start: Start) -> Array:
         near = start.position[None] if start.is_click else start.shape.boundary
@@ -41,6 +45,7 @@ def pins_by_label(starts: Sequence[Start], pins: Array) -> dict[int, Array]:
 
 
 def mover(options: ContourOptions, ndim: int, pins: dict[int, Array]) -> Mover:
+    """The update step that the options ask for: a snake's or a level set's."""
     if isinstance(options, SnakeOptions):
         if ndim != 2:
             raise ValueError(
@@ -60,12 +65,14 @@ def topology_of(options: ContourOptions) -> str:
 
 
 def watched(
-    guide: ForceField, move: Mover, preview: Callable[[list[Contour]], Result]
+    field: ForceField, move: Mover, preview: Callable[[list[Contour]], Result]
 ) -> Solver[list[Contour]]:
-    """Settle contours, with a state for each round."""
+    """Evolve contours to convergence, reporting progress and a preview after each round."""
     contours: list[Contour] = []
-    for done, contours in enumerate(evolve_contours(guide, move)):
-        yield Progress("Moving the outlines", 1 - 0.5 * 0.6**done, partial(preview, contours))
+    for done, contours in enumerate(evolve_contours(field, move)):
+        yield Progress(
+            "Moving the outlines", 1 - 0.5 * _PROGRESS_DECAY**done, partial(preview, contours)
+        )
     return contours
 
 
@@ -80,6 +87,7 @@ def finished(
     merge: bool,
     problems: Sequence[str],
 ) -> Result:
+    """The result, with overlapping objects joined if ``merge``, or cut apart if ``exclusive``."""
     objects = _merged(objects) if merge and objects else objects
     if exclusive:
         objects = [item for item in without_overlap(objects) if item.mask.any()]
@@ -105,7 +113,8 @@ def segment(
     if not np.array_equal(spacing, image.spacing):
         starts = [replace(start, spacing=spacing) for start in starts]
         image = replace(image, spacing=spacing)
-    pinned, topology = pins_by_label(starts, pins), topology_of(options)
+    pinned = pins_by_label(starts, pins)
+    topology = topology_of(options)
     move = mover(options, image.ndim, pinned)
     objects, problems = [], []
     if isinstance(options, SnakeOptions):
@@ -114,36 +123,36 @@ def segment(
             objects.append(trace(image, start, options, pinned[start.label]))
         starts = [start for start in starts if not start.is_open]
 
-    seedlings: list[Seedling] = []
-    for seedling in sow(image, starts, options.force, topology != "merge"):
-        yield Progress("Growing the starts", 0.5 * len(seedlings) / len(starts))
-        if seedling.growth or not seedling.start.is_click or options.begin == "as-drawn":
-            seedlings.append(seedling)
+    grown_starts: list[GrownStart] = []
+    for grown in sow(image, starts, options.force, topology != "merge"):
+        yield Progress("Growing the starts", 0.5 * len(grown_starts) / len(starts))
+        if grown.growth or not grown.start.is_click or options.begin == "as-drawn":
+            grown_starts.append(grown)
         else:
-            problems.append(_unclosed(image, seedling.start))
+            problems.append(_nothing_found(image, grown.start))
     as_drawn = options.begin == "as-drawn" or topology == "keep"
-    guide = ImageForces(image, seedlings, options, as_drawn)
-    contours = yield from watched(guide, move, partial(outlines_of, image.shape))
-    for contour, seedling in zip(contours, seedlings):
+    field = ImageForces(image, grown_starts, options, as_drawn)
+    contours = yield from watched(field, move, partial(outlines_of, image.shape))
+    for contour, grown in zip(contours, grown_starts):
         item = contour.to_object()
         if contour.is_empty:
             problems.append(
                 f"The outline of start {item.label} vanished: nothing in the image held it. "
                 "Start on the object, lower the smoothing, or raise the balloon."
             )
-        elif item.mask.sum() > 0.95 * np.prod(image.shape):
+        elif item.mask.sum() > _MAX_FILLED * np.prod(image.shape):
             problems.append(
                 f"The outline of start {item.label} filled the image: no edge stopped it. "
                 "Start inside the object, lower the balloon, or train a model."
             )
-        elif seedling.growth is None and options.begin == "grown" and options.force == "auto":
-            problems.append(_unclosed(image, seedling.start))
+        elif grown.growth is None and options.begin == "grown" and options.force == "auto":
+            problems.append(_nothing_found(image, grown.start))
         else:
             objects.append(item)
     return finished(image.shape, objects, True, topology == "merge", problems)
 
 
-def _unclosed(image: Image, start: Start) -> str:
+def _nothing_found(image: Image, start: Start) -> str:
     image.levels(start.box)  # a constant image has its own message
     return (
         f"Start {start.label} found no object: nothing there stands out from its surroundings, "
