@@ -8,7 +8,17 @@ from ...registration.texture import Level, cells_for
 from ...registration.transforms import Affine
 from ...shapes.distance import SignedDistance, reinitialise
 from ...shapes.templates import Templates
-from .mesh import averaging, mesh_of, onto
+from .mesh import mesh_of, onto_boundary, smoothing_matrix
+
+_MIN_KEPT_VOLUME = 0.93
+"""A mean shape that keeps less of the examples' volume has lost a thin part."""
+_COARSEST_POINTS = 8
+"""Grid points across the coarsest level of the registration."""
+_SATURATION = 4
+"""In steps of a level. Distances saturate there, so that only the boundary is registered."""
+_STIFFNESS = 1.2
+_SMOOTHING_ROUNDS = 3
+"""Points that ran together spread out again, as their displacements are smoothed."""
 
 
 def corresponding(templates: Templates) -> tuple[Array, Array]:
@@ -18,22 +28,29 @@ def corresponding(templates: Templates) -> tuple[Array, Array]:
     """
     fields, grid = templates.fields, templates.grid
     mean = fields.mean(0)
-    if (mean < 0).sum() < 0.93 * (fields < 0).sum() / len(fields):
+    if (mean < 0).sum() < _MIN_KEPT_VOLUME * (fields < 0).sum() / len(fields):
         mean = fields[templates.exemplars[0]]
     template = SignedDistance(reinitialise(mean, grid.step), grid)
     points, faces = mesh_of(template)
-    cells, smooth = cells_for(grid, fields[0].size, 8), averaging(faces, len(points))
+    steps = cells_for(grid, fields[0].size, _COARSEST_POINTS)
+    smooth = smoothing_matrix(faces, len(points))
 
     def pyramid(field: Array) -> list[Level]:
-        return [Level(np.tanh(field / np.float32(4 * cell)), grid).coarser(cell) for cell in cells]
+        return [
+            Level(np.tanh(field / np.float32(_SATURATION * step)), grid).coarser(step)
+            for step in steps
+        ]
 
-    fixed, still = pyramid(template.phi), Affine(np.eye(templates.ndim), np.zeros(templates.ndim))
+    fixed = pyramid(template.phi)
+    identity = Affine(np.eye(templates.ndim), np.zeros(templates.ndim))
 
-    def carry(field: Array) -> Array:
+    def warped_points(field: Array) -> Array:
         shape = SignedDistance(field, grid)
-        moved = onto(shape, register_dense(fixed, pyramid(field), still, 1.2)[0](points))
-        for _ in range(3):  # points that ran together spread out again
-            moved = onto(shape, points + smooth @ (moved - points))
+        moved = onto_boundary(
+            shape, register_dense(fixed, pyramid(field), identity, _STIFFNESS)[0](points)
+        )
+        for _ in range(_SMOOTHING_ROUNDS):
+            moved = onto_boundary(shape, points + smooth @ (moved - points))
         return moved
 
-    return np.array(in_threads(carry, fields)), faces
+    return np.array(in_threads(warped_points, fields)), faces

@@ -1,7 +1,7 @@
-"""Fit an active shape to a scene, coarse to fine.
+"""Fit an active shape to an image, coarse to fine.
 
-Each round looks around every point for where it belongs, and how surely. The shape is then the
-posterior mean of the point model given those, with points that disagree with it weighted down.
+Each round searches around every point for where it belongs, and how surely. The shape is then the
+posterior mean of the point model given those measurements, with outlying ones weighted down.
 """
 
 from collections.abc import Iterator
@@ -17,18 +17,41 @@ from ...core.runtime import Array
 from ...detection.outlines import canonical_place
 from ...shapes.fitting import TICKS, peak
 from ...shapes.templates import Placements
+from .landmark_patches import patch_features
 from .mesh import normals_of
 from .model import SCALES, AsmModel
 from .pdm import centroid_size, pose_of, posed_posterior
 from .profiles import profiles_at
-from .spots import spots_at
 
 _INDEPENDENT_POINTS = {2: 40, 3: 150}
+"""How many independent measurements an outline is worth: neighbouring points err together."""
+_MIN_SAMPLING = 0.5
+"""In pixels. Finer samples would add nothing."""
+_LANDMARK_RADIUS, _NORMAL_RADIUS = {2: 4, 3: 3}, 3
+"""In sampling steps: how far a round searches around a landmark, and along a normal."""
+_NEARNESS_WIDTH = 6
+"""In sampling steps: of two equally good matches of a landmark, the nearer is preferred."""
+_PEAK_RADIUS, _MIN_PEAK_SIGMA = 2.5, 0.4
+"""In sampling steps: the part around the best match that gives a measurement's mean and
+covariance, and the least standard deviation."""
+_FULL_LIKELIHOOD, _EDGE_GAIN = 0.6, 1.2
+"""A landmark this likely has full strength, as has an edge whose weight times the gain is one."""
+_TANGENT_PRECISION = 0.01
+"""Relative to that along the normal. It keeps points from sliding where the image cannot tell."""
+_REWEIGHTINGS, _OUTLIER_SIGMAS = 3, 2
+"""A measurement that lies so many standard deviations from the shape has half its weight."""
+_AGREEMENT_SIGMAS = 3
+"""A measurement that lies so many standard deviations from the shape adds half to the quality."""
+_PIN_PRECISION, _MIN_PIN_PRECISION = 1e9, 1e8
+"""In centroid sizes: the precision of a pinned point, and that by which it is recognised."""
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
-    """For each point: where it is seen, the precision of that, and its strength from 0 to 1."""
+class Measurements:
+    """Where the image shows each point: ``positions`` (points, ndim).
+
+    ``precision`` (points, ndim, ndim) is the inverse covariance, and ``strength`` is from 0 to 1.
+    """
 
     positions: Array
     precision: Array
@@ -37,27 +60,30 @@ class Sighting:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """Positions (points, ndim), and how well the image supports them, from 0 to 1."""
+
     points: Array
     mirror: bool
     quality: float
 
 
 @cache
-def _tries(ndim: int) -> Array:
-    reach = 4 if ndim == 2 else 3
+def _search_offsets(ndim: int) -> Array:
+    """The lattice points (n, ndim) of a ball, in sampling steps."""
+    reach = _LANDMARK_RADIUS[ndim]
     steps = np.indices((2 * reach + 1,) * ndim).reshape(ndim, -1).T - reach
     return steps[(steps**2).sum(1) <= reach**2 + 1].astype(np.float32)
 
 
 def lines_of(faces: Array, points: Array, rotation: Array) -> Array:
-    """The directions of each point's profiles, given the rotation or reflection of the shape."""
+    """The directions (points, lines, ndim) of the profiles, given the shape's orientation."""
     if len(faces):
         return (np.linalg.det(rotation) * normals_of(points, faces))[:, None]
     return np.tile(rotation.T, (len(points), 1, 1))
 
 
 class Fitter:
-    """One object in one scene. ``placements`` are what the search found for each family."""
+    """Fits one object in one image. ``placements`` are what the detector found for each class."""
 
     def __init__(
         self,
@@ -67,13 +93,11 @@ class Fitter:
         mirror: bool,
         learned: bool,
     ) -> None:
-        self.model, self.pyramid, self.placements, self.mirror, self.learned = (
-            model,
-            pyramid,
-            placements,
-            mirror,
-            learned,
-        )
+        self.model = model
+        self.pyramid = pyramid
+        self.placements = placements
+        self.mirror = mirror
+        self.learned = learned
 
     def rounds(
         self, points: Array, freedom: float, pins: dict[int, Array], scales: range = range(SCALES)
@@ -81,128 +105,141 @@ class Fitter:
         """The shape after each round. ``pins`` hold some points, by index, at given positions."""
         for scale in scales:
             for _ in range(1 if self.model.has_outline else 2):
-                seen = self._pinned(self.look(points, scale), pins, points)
-                points = self.explain(points, seen)
-                yield self._fitted(points, seen, pins)
+                measured = self._pinned(self.measure(points, scale), pins, points)
+                points = self.update(points, measured)
+                yield self._fitted(points, measured, pins)
         if scales[-1] == SCALES - 1 and freedom:
-            seen = self._pinned(self.look(points, SCALES - 1), pins, points)
-            moves, weight = seen.positions - points, seen.strength[:, None]
+            measured = self._pinned(self.measure(points, SCALES - 1), pins, points)
+            moves, weight = measured.positions - points, measured.strength[:, None]
             if self.model.has_outline:
                 smooth = self.model.smoothing
                 moves = smooth @ (moves * weight) / (smooth @ weight + 1e-6)
                 weight = smooth @ weight
-            yield self._fitted(points + freedom * np.minimum(2 * weight, 1) * moves, seen, pins)
+            yield self._fitted(points + freedom * np.minimum(2 * weight, 1) * moves, measured, pins)
 
-    def _fitted(self, points: Array, seen: Sighting, pins: dict[int, Array]) -> Fitted:
-        off = seen.positions - points
-        agreement = 1 / (1 + np.einsum("pi,pij,pj->p", off, seen.precision, off) / 9)
+    def _fitted(self, points: Array, measured: Measurements, pins: dict[int, Array]) -> Fitted:
+        residual = measured.positions - points
+        agreement = 1 / (
+            1
+            + np.einsum("pi,pij,pj->p", residual, measured.precision, residual)
+            / _AGREEMENT_SIGMAS**2
+        )
         points = points.copy()
         for index, position in pins.items():
             points[index] = position
         visible = self.pyramid.grid.contains(points)
-        return Fitted(
-            points,
-            self.mirror,
-            float((seen.strength * agreement)[visible].sum() / max(visible.sum(), len(points) / 2)),
-        )
+        # A shape that lies mostly outside the image cannot score well on the rest.
+        count = max(visible.sum(), len(points) / 2)
+        quality = (measured.strength * agreement)[visible].sum() / count
+        return Fitted(points, self.mirror, float(quality))
 
-    def _pinned(self, seen: Sighting, pins: dict[int, Array], points: Array) -> Sighting:
+    def _pinned(
+        self, measured: Measurements, pins: dict[int, Array], points: Array
+    ) -> Measurements:
         for index, position in pins.items():
-            seen.positions[index], seen.strength[index] = position, 1
-            seen.precision[index] = np.eye(len(position)) * 1e9 / centroid_size(points) ** 2
-        return seen
+            measured.positions[index] = position
+            measured.strength[index] = 1
+            measured.precision[index] = (
+                np.eye(len(position)) * _PIN_PRECISION / centroid_size(points) ** 2
+            )
+        return measured
 
-    def explain(self, points: Array, seen: Sighting) -> Array:
+    def update(self, points: Array, measured: Measurements) -> Array:
         """The posterior mean shape, reweighted twice against outlying points."""
         model = self.model
         pose = pose_of(model.points.mean, points, self.mirror)
-        back, precision = pose.inverse, pose.linear.T @ seen.precision @ pose.linear
-        shape, targets = back(points), back(seen.positions)
-        held = np.trace(precision, axis1=1, axis2=2) > 1e8
-        share = (
-            min(1, _INDEPENDENT_POINTS[points.shape[1]] * len(self.placements) / len(points))
-            if model.has_outline
-            else 1
-        )
+        precision = pose.linear.T @ measured.precision @ pose.linear
+        shape, targets = pose.inverse(points), pose.inverse(measured.positions)
+        pinned = np.trace(precision, axis1=1, axis2=2) > _MIN_PIN_PRECISION
+        share = 1.0
+        if model.has_outline:
+            independent = _INDEPENDENT_POINTS[points.shape[1]] * len(self.placements)
+            share = min(1, independent / len(points))
         weight = np.ones(len(points))
-        for _ in range(3):
+        for _ in range(_REWEIGHTINGS):
             blocks = precision * (share * weight)[:, None, None]
             shape = posed_posterior(model.points.mean, model.loadings, shape, targets, blocks)
-            off = targets - shape
-            weight = np.where(held, 1, 1 / (1 + np.einsum("pi,pij,pj->p", off, precision, off) / 4))
+            residual = targets - shape
+            squares = np.einsum("pi,pij,pj->p", residual, precision, residual)
+            weight = np.where(pinned, 1, 1 / (1 + squares / _OUTLIER_SIGMAS**2))
         return pose(shape)
 
-    def look(self, points: Array, scale: int) -> Sighting:
+    def measure(self, points: Array, scale: int) -> Measurements:
+        """Search around each of the positions (points, ndim), at one of the model's scales."""
         model = self.model
         sampling = max(
             float(model.sampling_steps[scale] * centroid_size(points)),
-            0.5 * self.pyramid.grid.step[0],
+            _MIN_SAMPLING * self.pyramid.grid.step[0],
         )
         linear = pose_of(model.points.mean, points, self.mirror).linear
         rotation = linear / np.linalg.norm(linear[0])
         lines = lines_of(model.faces, points, rotation)
         if model.has_outline:
             return self._along_normals(points, lines, scale, sampling)
-        tries = _tries(points.shape[1]) * np.float32(sampling)
-        positions = points[:, None] + tries
-        if self.learned:
-            flat = positions.reshape(-1, points.shape[1])
-            odds = model.spots[scale](
-                spots_at(self.pyramid, flat, rotation, np.full(len(flat), sampling))
-            )
-            likelihood = expit(np.einsum("ptp->pt", odds.reshape(len(points), -1, len(points))))
-        else:
-            likelihood = model.profiles.likelihood(
-                scale, profiles_at(self.pyramid, positions, lines, sampling)
-            )
-        best = tries[(likelihood * np.exp(-((tries / sampling / 6) ** 2).sum(1))).argmax(1)]
-        shares = (likelihood**2 + 1e-12) * (
-            np.linalg.norm(tries - best[:, None], axis=2) < 2.5 * sampling
-        )
-        shares /= shares.sum(1, keepdims=True)
-        offset = shares @ tries
-        spread = np.einsum(
-            "pt,pti,ptj->pij", shares, tries - offset[:, None], tries - offset[:, None]
-        )
-        strength = np.minimum(likelihood.max(1) / 0.6, 1) * self.pyramid.grid.contains(points)
-        precision = (
-            np.linalg.inv(spread + (0.4 * sampling) ** 2 * np.eye(len(rotation)))
-            * strength[:, None, None]
-        )
-        return Sighting(points + offset, precision, strength)
+        return self._around_landmarks(points, lines, rotation, scale, sampling)
 
-    def _along_normals(self, points: Array, lines: Array, scale: int, sampling: float) -> Sighting:
-        normals, reach = lines[:, 0], 3 * sampling
+    def _around_landmarks(
+        self, points: Array, lines: Array, rotation: Array, scale: int, sampling: float
+    ) -> Measurements:
+        count, ndim = points.shape
+        offsets = _search_offsets(ndim) * np.float32(sampling)
+        positions = points[:, None] + offsets
+        if self.learned:
+            flat = positions.reshape(-1, ndim)
+            features = patch_features(self.pyramid, flat, rotation, np.full(len(flat), sampling))
+            logits = self.model.patch_classifiers[scale](features)
+            likelihood = expit(np.einsum("ptp->pt", logits.reshape(count, -1, count)))
+        else:
+            profiles = profiles_at(self.pyramid, positions, lines, sampling)
+            likelihood = self.model.profiles.likelihood(scale, profiles)
+        nearness = np.exp(-((offsets / sampling / _NEARNESS_WIDTH) ** 2).sum(1))
+        best = offsets[(likelihood * nearness).argmax(1)]
+        in_peak = np.linalg.norm(offsets - best[:, None], axis=2) < _PEAK_RADIUS * sampling
+        weights = (likelihood**2 + 1e-12) * in_peak
+        weights /= weights.sum(1, keepdims=True)
+        offset = weights @ offsets
+        centred = offsets - offset[:, None]
+        covariance = np.einsum("pt,pti,ptj->pij", weights, centred, centred)
+        covariance = covariance + (_MIN_PEAK_SIGMA * sampling) ** 2 * np.eye(ndim)
+        visible = self.pyramid.grid.contains(points)
+        strength = np.minimum(likelihood.max(1) / _FULL_LIKELIHOOD, 1) * visible
+        precision = np.linalg.inv(covariance) * strength[:, None, None]
+        return Measurements(points + offset, precision, strength)
+
+    def _along_normals(
+        self, points: Array, lines: Array, scale: int, sampling: float
+    ) -> Measurements:
+        normals = lines[:, 0]
+        reach = _NORMAL_RADIUS * sampling
         positions = points[:, None] + reach * TICKS[:, None] * normals[:, None]
         if self.learned:
             inside = np.concatenate(
                 [self._inside(k, positions, normals) for k in range(len(self.placements))]
             )
             offsets, weights = peak(inside.T[None], np.array([reach]))
-            offset, strength = offsets[0], np.minimum(weights[0] * 1.2, 1)
+            offset = offsets[0]
+            strength = np.minimum(weights[0] * _EDGE_GAIN, 1)
         else:
             likelihood = self.model.profiles.likelihood(
                 scale, profiles_at(self.pyramid, positions, lines, sampling)
             )
-            offset, strength = (
-                reach * likelihood**2 @ TICKS / (likelihood**2).sum(1),
-                likelihood.max(1),
-            )
+            offset = reach * likelihood**2 @ TICKS / (likelihood**2).sum(1)
+            strength = likelihood.max(1)
         strength = strength * self.pyramid.grid.contains(points)
         across = normals[:, :, None] * normals[:, None]
-        # A little hold along the outline keeps points from sliding where the image cannot tell.
-        precision = (across * strength[:, None, None] + 0.01 * np.eye(len(across[0]))) / (
-            1.0 * sampling
-        ) ** 2
-        return Sighting(points + offset[:, None] * normals, precision, strength)
+        along = _TANGENT_PRECISION * np.eye(normals.shape[1])
+        precision = (across * strength[:, None, None] + along) / sampling**2
+        return Measurements(points + offset[:, None] * normals, precision, strength)
 
-    def _inside(self, family: int, positions: Array, normals: Array) -> Array:
-        own, fit = self.model.part == family, self.placements[family]
-        mlp = self.model.detector.classes[family].boundary_mlp
+    def _inside(self, class_index: int, positions: Array, normals: Array) -> Array:
+        """The probability (points, k) that ``positions`` (points, k, ndim) lie inside a class."""
+        own = self.model.point_classes == class_index
+        placed = self.placements[class_index]
+        mlp = self.model.detector.classes[class_index].boundary_mlp
         assert mlp is not None
         positions, normals = positions[own], normals[own]
         count, ndim = positions.shape[1:]
-        place = canonical_place(fit, positions.mean(1)[None], normals[None])[0].repeat(count, 0)
-        steps = sampling_step(fit.inradius).repeat(len(place))
+        place = canonical_place(placed, positions.mean(1)[None], normals[None])[0].repeat(count, 0)
+        steps = sampling_step(placed.inradius).repeat(len(place))
         probes = Probes(positions.reshape(-1, ndim), normals.repeat(count, 0), steps, place)
         return expit(BoundaryClassifier(mlp, self.pyramid).logits(probes)).reshape(-1, count)

@@ -20,11 +20,18 @@ from ...detection.scoring import score_outlines
 from ...shapes.starts import Start
 from ..contract import Estimator
 from .fitting import Fitted, Fitter
+from .initialisation import best_landmarks, first_points
 from .mesh import enclosed, rings_in
 from .model import AsmModel
 from .pdm import aligned_to, mirrored
-from .placing import best_landmarks, first_points
 from .training import train
+
+_MIN_QUALITY = 0.2
+"""An object with less support from the image is reported as a problem."""
+_TYPICAL_QUANTILE, _MIN_TYPICAL_DISTANCE = 0.95, 0.01
+"""Atypicality is one at this quantile of the specimens' distances from the mean, or at this many
+centroid sizes if that is more."""
+_REPORTED_MODES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +101,11 @@ def segment(
         s.label: s.item.points * image.spacing for s in starts or [] if s.item.points is not None
     }
     learned = model.learned if options.appearance == "auto" else options.appearance == "learned"
-    begun = [_begin(model, group, drawn, learned) for group in groups]
-    held = _held(pins, [points for _, points in begun])
+    initial = [_initialise(model, group, drawn, learned) for group in groups]
+    pinned = _pinned_points(pins, [points for _, points in initial])
     done: list[Object] = []
-    for number, (group, (fitter, points)) in enumerate(zip(groups, begun)):
-        for fitted in fitter.rounds(points, model.freedom, held[number]):
+    for number, (group, (fitter, points)) in enumerate(zip(groups, initial)):
+        for fitted in fitter.rounds(points, model.freedom, pinned[number]):
             preview = partial(_result, image, model, list(done), group, fitted)
             yield Progress("Fitting the shape", 0.5 + 0.5 * number / len(groups), preview)
         done += _objects(image, model, group, fitted)
@@ -106,45 +113,48 @@ def segment(
         f"Object {item.label} fits poorly (fit {item.scores['fit']:.2f}): "
         "the image may not show it there."
         for item in done
-        if item.scores["fit"] < 0.2
+        if item.scores["fit"] < _MIN_QUALITY
     ]
     if not model.detector.overlapping and model.has_outline:
         done = without_overlap(done)
     return Result(image.shape, tuple(done), tuple(problems))
 
 
-def _begin(
+def _initialise(
     model: AsmModel, group: list[Detection], drawn: dict[int, Array], learned: bool
 ) -> tuple[Fitter, Array]:
     """A fitter, and its first points."""
-    view, placements = (
-        group[0].maps.evidence.classifier,
-        [detection.projection for detection in group],
-    )
-    assert view is not None
+    classifier = group[0].maps.evidence.classifier
+    placements = [detection.projection for detection in group]
+    assert classifier is not None
     points, mirror = first_points(model, placements)
     given = [drawn.get(detection.label, np.empty(0)) for detection in group]
-    if [len(part) for part in given] == np.bincount(model.part).tolist():
+    if [len(part) for part in given] == np.bincount(model.point_classes).tolist():
         points = np.concatenate(given)
         if np.isnan(points).any():
             points = model.points.complete(points)
-        mirror = model.has_outline and _apart(model, mirrored(points)) < _apart(model, points)
+        mirror = model.has_outline and _distance_from_mean(
+            model, mirrored(points)
+        ) < _distance_from_mean(model, points)
     elif not model.has_outline:
-        points = best_landmarks(model, view.pyramid, placements, points, learned).points
-    return Fitter(model, view.pyramid, placements, mirror, learned), points
+        points = best_landmarks(model, classifier.pyramid, placements, points, learned).points
+    return Fitter(model, classifier.pyramid, placements, mirror, learned), points
 
 
-def _apart(model: AsmModel, points: Array) -> float:
+def _distance_from_mean(model: AsmModel, points: Array) -> float:
     return float(np.linalg.norm(aligned_to(points, model.points.mean) - model.points.mean))
 
 
-def _held(pins: Array, shapes: list[Array]) -> list[dict[int, Array]]:
-    held: list[dict[int, Array]] = [{} for _ in shapes]
-    for pin in pins if shapes else []:
-        apart = np.linalg.norm(np.array(shapes) - pin, axis=2)
-        shape, index = divmod(int(apart.argmin()), apart.shape[1])
-        held[shape][index] = pin
-    return held
+def _pinned_points(pins: Array, shapes: list[Array]) -> list[dict[int, Array]]:
+    """For each shape, the pins that are nearest to it, by the index of their nearest point."""
+    pinned: list[dict[int, Array]] = [{} for _ in shapes]
+    if not shapes:
+        return pinned
+    for pin in pins:
+        distances = np.linalg.norm(np.array(shapes) - pin, axis=2)
+        shape, index = divmod(int(distances.argmin()), distances.shape[1])
+        pinned[shape][index] = pin
+    return pinned
 
 
 def _result(
@@ -158,19 +168,24 @@ def _objects(image: Image, model: AsmModel, group: list[Detection], fitted: Fitt
         mirrored(fitted.points) if fitted.mirror else fitted.points, model.points.mean
     )
     weights = model.points.weights(aligned)
-    usual = np.quantile(np.linalg.norm(model.aligned - model.points.mean, axis=(1, 2)), 0.95)
+    typical = np.quantile(
+        np.linalg.norm(model.aligned - model.points.mean, axis=(1, 2)), _TYPICAL_QUANTILE
+    )
     scores = {
         "fit": fitted.quality,
-        "atypicality": float(np.linalg.norm(aligned - model.points.mean) / max(usual, 0.01)),
-        **{f"mode_{k}": float(w) for k, w in enumerate(weights[:10], 1)},
+        "atypicality": float(
+            np.linalg.norm(aligned - model.points.mean) / max(typical, _MIN_TYPICAL_DISTANCE)
+        ),
+        **{f"mode_{k}": float(w) for k, w in enumerate(weights[:_REPORTED_MODES], 1)},
     }
-    pixels, objects = fitted.points / image.spacing, []
-    for family, detection in enumerate(group):
-        own = np.flatnonzero(model.part == family)
+    pixels = fitted.points / image.spacing
+    objects = []
+    for class_index, detection in enumerate(group):
+        own = np.flatnonzero(model.point_classes == class_index)
         if not model.has_outline:
             item = Object.of_points(pixels, image.shape, detection.label)
         else:
-            faces = model.faces[model.part[model.faces[:, 0]] == family] - own[0]
+            faces = model.faces[model.point_classes[model.faces[:, 0]] == class_index] - own[0]
             box = image.around(fitted.points[own].min(0), fitted.points[own].max(0))
             low, high = bounds(box)
             mask = enclosed(pixels[own] - low, faces, tuple(high - low))

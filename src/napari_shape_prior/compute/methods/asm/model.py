@@ -1,4 +1,4 @@
-"""A trained active shape model."""
+"""A trained active shape model (Cootes, Taylor, Cooper and Graham, 1995)."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from ...appearance.mlp import MLP
 from ...core.archive import Archive
 from ...core.runtime import Array
 from ...detection.model import Detector
-from .mesh import averaging
+from .mesh import smoothing_matrix
 from .pdm import PointModel
 from .profiles import Profiles
 
@@ -20,37 +20,43 @@ RECIPE = "active-shape-1"
 """Names the stencils of the profiles and of the landmarks' patches."""
 SCALES = 3
 _SMOOTH_MODES = {2: 16, 3: 30}
+"""For each class and axis: the smooth deformations that are added to the model's own modes."""
+_SMOOTH_WIDTH = 0.7
+"""In radii of the shape: the width of the Gaussian kernel whose eigenvectors they are."""
+_MIN_SMOOTH_SIGMA = 0.002
+"""In radii: added to their standard deviation, so that a model of equal specimens can deform."""
 
 
 @dataclass(frozen=True, eq=False)
 class AsmModel:
     """``detector`` gives the search its templates, and outlines their learned appearance.
 
-    part
-        For each point, the detector's family that it belongs to.
+    point_classes
+        (points,): the index of the detector's class that each point belongs to.
     faces
-        The segments or triangles; there are none between given landmarks.
-    anchored
-        For each family, its points on each of its anchors, in the canonical frame.
-    grains
-        The unit of length at each scale, coarse to fine, relative to the centroid size.
-    spots
+        (faces, ndim): the segments or triangles. There are none between given landmarks.
+    exemplar_points
+        For each class, its points on its exemplars, (exemplars, points, ndim), in the canonical
+        frame.
+    sampling_steps
+        (``SCALES``,): the distance between samples, coarse to fine, relative to the centroid size.
+    patch_classifiers
         The learned appearance of given landmarks, at each scale.
     learned, freedom
-        What did best on held-out specimens: learned appearance or profiles, and how far the
-        last step may leave the model's span.
+        What did best on held-out specimens: learned appearance or profiles, and the share of the
+        residual, from 0 to 1, by which the last step leaves the model's span.
     names, aligned, sizes, scales
         The specimens: their Procrustes coordinates, centroid sizes, and any TPS scales.
     """
 
     detector: Detector
     points: PointModel
-    part: Array
+    point_classes: Array
     faces: Array
-    anchored: tuple[Array, ...]
+    exemplar_points: tuple[Array, ...]
     sampling_steps: Array
     profiles: Profiles
-    spots: tuple[MLP, ...]
+    patch_classifiers: tuple[MLP, ...]
     learned: bool
     freedom: float
     names: tuple[str, ...]
@@ -64,30 +70,29 @@ class AsmModel:
 
     @cached_property
     def smoothing(self) -> csr_array:
-        return averaging(self.faces, len(self.part))
+        return smoothing_matrix(self.faces, len(self.point_classes))
 
     @cached_property
-    def slack(self) -> Array:
-        """Loadings of smooth deformations, about as large as what a new specimen brings anew."""
-        mean = self.points.mean
-        (count, ndim), radius = mean.shape, float(np.sqrt(mean.var(0).sum()))
-        kernel = np.exp(-cdist(mean, mean, "sqeuclidean") / (0.7 * radius) ** 2) * (
-            self.part[:, None] == self.part
-        )
-        modes = min(_SMOOTH_MODES[ndim] * (int(self.part.max()) + 1), count)
+    def smooth_loadings(self) -> Array:
+        """Smooth deformations (modes, points, ndim), as large as what the specimens do not span."""
+        mean, classes = self.points.mean, self.point_classes
+        count, ndim = mean.shape
+        radius = float(np.sqrt(mean.var(0).sum()))
+        kernel = np.exp(-cdist(mean, mean, "sqeuclidean") / (_SMOOTH_WIDTH * radius) ** 2)
+        kernel *= classes[:, None] == classes
+        modes = min(_SMOOTH_MODES[ndim] * (int(classes.max()) + 1), count)
         values, vectors = eigh(kernel, subset_by_index=(count - modes, count - 1))
-        spread = (
-            np.sqrt(self.points.variances.sum() / mean.size * 2 / len(self.names)) + 0.002 * radius
-        )
-        waves = (vectors * np.sqrt(np.maximum(values, 0))).T * spread
+        unexplained = np.sqrt(self.points.variances.sum() / mean.size * 2 / len(self.names))
+        sigma = unexplained + _MIN_SMOOTH_SIGMA * radius
+        waves = (vectors * np.sqrt(np.maximum(values, 0))).T * sigma
         return np.concatenate([waves[:, :, None] * axis for axis in np.eye(ndim)])
 
     @cached_property
     def loadings(self) -> Array:
-        return np.concatenate([self.points.loadings, self.slack])
+        return np.concatenate([self.points.loadings, self.smooth_loadings])
 
     def write(self, archive: Archive) -> None:
-        archive.put(recipe=RECIPE, point_classes=self.part, faces=self.faces)
+        archive.put(recipe=RECIPE, point_classes=self.point_classes, faces=self.faces)
         archive.put(sampling_steps=self.sampling_steps, learned=self.learned, freedom=self.freedom)
         self.detector.write(archive / "detector")
         points = self.points
@@ -98,9 +103,9 @@ class AsmModel:
             noise=points.noise,
         )
         (archive / "profiles").put(mean=self.profiles.mean, precision=self.profiles.precision)
-        for number, own in enumerate(self.anchored):
+        for number, own in enumerate(self.exemplar_points):
             (archive / "exemplar_points" / number).put(points=own)
-        for number, mlp in enumerate(self.spots):
+        for number, mlp in enumerate(self.patch_classifiers):
             mlp.write(archive / "patch_classifiers" / number)
         specimens = archive / "specimens"
         specimens.put(aligned=self.aligned, sizes=self.sizes, scales=self.scales)
@@ -110,8 +115,9 @@ class AsmModel:
     def read(cls, archive: Archive, ndim: int) -> "AsmModel":
         archive.check_recipe(RECIPE)
         detector = Detector.read(archive / "detector", ndim)
-        part = archive.indices("point_classes", None, below=len(detector.classes))
-        count, model, specimens = len(part), archive / "point_model", archive / "specimens"
+        point_classes = archive.indices("point_classes", None, below=len(detector.classes))
+        count = len(point_classes)
+        model, specimens = archive / "point_model", archive / "specimens"
         components = model.array("components", None, count, ndim)
         profiles = (archive / "profiles").array("mean", SCALES, count, None)
         aligned = specimens.array("aligned", None, count, ndim)
@@ -123,9 +129,9 @@ class AsmModel:
                 model.array("variances", len(components)),
                 model.number("noise"),
             ),
-            part=part,
+            point_classes=point_classes,
             faces=archive.indices("faces", None, ndim, below=count),
-            anchored=tuple(
+            exemplar_points=tuple(
                 (archive / "exemplar_points" / k).array(
                     "points", len(own.prior.templates.exemplars), None, ndim
                 )
@@ -136,7 +142,9 @@ class AsmModel:
                 profiles,
                 (archive / "profiles").array("precision", *profiles.shape, profiles.shape[-1]),
             ),
-            spots=tuple(MLP.read(own, count) for own in archive.parts("patch_classifiers")),
+            patch_classifiers=tuple(
+                MLP.read(own, count) for own in archive.parts("patch_classifiers")
+            ),
             learned=archive.flag("learned"),
             freedom=archive.number("freedom"),
             names=tuple((specimens / "names").text(str(k)) for k in range(len(aligned))),

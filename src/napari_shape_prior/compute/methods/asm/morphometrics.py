@@ -5,8 +5,9 @@ import numpy as np
 from ...core.runtime import Array
 from .pdm import PointModel
 
-_MOST_LEFT_OUT = 60
-_DRAWN = 200
+_MAX_LEFT_OUT = 60
+_DRAWN, _MAX_COMPARED = 200, 200
+"""Shapes drawn from the model, and specimens that they are compared with. More add only time."""
 
 
 def quality(model: PointModel, aligned: Array) -> dict[str, list[float]]:
@@ -21,27 +22,28 @@ def quality(model: PointModel, aligned: Array) -> dict[str, list[float]]:
 
     Distances are mean point distances, in units of centroid size.
     """
-    count, total = len(model.variances), aligned.var(0, ddof=1).sum() or 1
-    left_out = np.arange(len(aligned))[:: len(aligned) // _MOST_LEFT_OUT + 1]
-    missed = np.zeros(count)
+    count = len(model.variances)
+    total = aligned.var(0, ddof=1).sum() or 1
+    left_out = np.arange(len(aligned))[:: len(aligned) // _MAX_LEFT_OUT + 1]
+    errors = np.zeros(count)
     for k in left_out:
         others = PointModel.fit(np.delete(aligned, k, 0), count)
         weights = others.weights(aligned[k])
-        missed += [_apart(others.shape(weights[: m + 1]), aligned[k]) for m in range(count)]
+        errors += [_mean_distance(others.shape(weights[: m + 1]), aligned[k]) for m in range(count)]
     drawn = np.random.default_rng(0).normal(size=(_DRAWN, count)) * np.sqrt(model.variances)
-    some = aligned[:: len(aligned) // 200 + 1]
-    strange = [
-        np.mean([_apart(some, s).min() for s in model.shape(drawn[:, : m + 1])])
+    compared = aligned[:: len(aligned) // _MAX_COMPARED + 1]
+    specificity = [
+        np.mean([_mean_distance(compared, s).min() for s in model.shape(drawn[:, : m + 1])])
         for m in range(count)
     ]
     return {
         "modes": list(range(1, count + 1)),
         "variance": model.variances.tolist(),
         "compactness": np.minimum(model.variances.cumsum() / total, 1).tolist(),
-        "generalisation": (missed / len(left_out)).tolist(),
-        "specificity": [float(value) for value in strange],
+        "generalisation": (errors / len(left_out)).tolist(),
+        "specificity": [float(value) for value in specificity],
     }
 
 
-def _apart(first: Array, second: Array) -> Array:
+def _mean_distance(first: Array, second: Array) -> Array:
     return np.linalg.norm(first - second, axis=-1).mean(-1)

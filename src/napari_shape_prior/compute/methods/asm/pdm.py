@@ -1,4 +1,8 @@
-"""The point distribution model: generalised Procrustes analysis, and probabilistic PCA."""
+"""The point distribution model (Cootes et al., 1995).
+
+Generalised Procrustes analysis (Gower, 1975) aligns the specimens, and probabilistic PCA (Tipping
+and Bishop, 1999) describes their variation.
+"""
 
 from dataclasses import dataclass
 
@@ -8,6 +12,13 @@ from ...core.runtime import Array
 from ...registration.transforms import Affine, similarity_between
 
 _KEPT_VARIANCE = 0.995
+_MAX_PROCRUSTES_ROUNDS, _PROCRUSTES_TOLERANCE = 50, 1e-10
+_MIN_NOISE = 1e-14
+"""A variance, which keeps the precision finite when the modes explain everything."""
+_MAX_DEVIATIONS = 3
+"""Plain projection bounds each mode's weight by so many of its standard deviations."""
+_PROJECTION_ROUNDS, _COMPLETION_ROUNDS = 10, 20
+"""Pose and shape are estimated in turn so many times."""
 
 
 def centroid_size(points: Array) -> Array:
@@ -24,10 +35,10 @@ def aligned_to(points: Array, mean: Array) -> Array:
 def procrustes(specimens: Array) -> Array:
     """The Procrustes coordinates of (specimens, points, ndim). Their mean faces as they do."""
     aligned, mean = specimens, specimens[0]
-    for _ in range(50):
+    for _ in range(_MAX_PROCRUSTES_ROUNDS):
         aligned = np.array([aligned_to(points, mean) for points in specimens])
         mean, before = aligned.mean(0), mean
-        if np.abs(mean - before).max() < 1e-10:
+        if np.abs(mean - before).max() < _PROCRUSTES_TOLERANCE:
             break
     centred = specimens - specimens.mean(1, keepdims=True)
     facing = similarity_between(
@@ -58,10 +69,9 @@ class PointModel:
         variances = singular**2 / max(len(aligned) - 1, 1)
         enough = int(np.searchsorted(variances.cumsum(), _KEPT_VARIANCE * variances.sum())) + 1
         count = max(min(modes or enough, len(aligned) - 1, mean.size - 1), 1)
-        directions *= np.sign(directions[np.arange(len(directions)), np.abs(directions).argmax(1)])[
-            :, None
-        ]
-        noise = max(float(variances[count:].sum()) / (mean.size - count), 1e-14)
+        largest = directions[np.arange(len(directions)), np.abs(directions).argmax(1)]
+        directions *= np.sign(largest)[:, None]
+        noise = max(float(variances[count:].sum()) / (mean.size - count), _MIN_NOISE)
         return cls(
             mean,
             directions[:count].reshape(count, *mean.shape),
@@ -75,15 +85,18 @@ class PointModel:
         return self.components * np.sqrt(self.variances - self.noise)[:, None, None]
 
     def weights(self, aligned: Array) -> Array:
+        """The weights (..., modes) of aligned shapes (..., points, ndim)."""
         return np.tensordot(aligned - self.mean, self.components, ([-2, -1], [1, 2]))
 
     def shape(self, weights: Array) -> Array:
+        """The shapes (..., points, ndim) with the given weights (..., k) of the first k modes."""
         return self.mean + np.tensordot(weights, self.components[: weights.shape[-1]], 1)
 
     def project(self, points: Array) -> Array:
         """Plain projection: align, bound each weight by 3 sqrt(variance), and go back."""
-        shape, bound = self.mean, 3 * np.sqrt(self.variances)
-        for _ in range(10):
+        shape = self.mean
+        bound = _MAX_DEVIATIONS * np.sqrt(self.variances)
+        for _ in range(_PROJECTION_ROUNDS):
             pose = similarity_between(shape, points)
             shape = self.shape(np.clip(self.weights(pose.inverse(points)), -bound, bound))
         return similarity_between(shape, points)(shape)
@@ -95,11 +108,14 @@ class PointModel:
             raise ValueError(
                 f"Only {known.sum()} landmarks are placed. Place at least {points.shape[1]}."
             )
-        shape, seen = self.mean, np.nan_to_num(points)
+        shape = self.mean
+        observed = np.nan_to_num(points)
         precision = known[:, None, None] * np.eye(points.shape[1]) / self.noise
-        for _ in range(1 if known.all() else 20):
+        for _ in range(1 if known.all() else _COMPLETION_ROUNDS):
             pose = similarity_between(shape[known], points[known])
-            shape = posed_posterior(self.mean, self.loadings, shape, pose.inverse(seen), precision)
+            shape = posed_posterior(
+                self.mean, self.loadings, shape, pose.inverse(observed), precision
+            )
         return np.where(known[:, None], points, pose(shape))
 
 
@@ -116,7 +132,7 @@ def posterior(loadings: Array, offsets: Array, precision: Array) -> tuple[Array,
 
 
 def posed_posterior(
-    mean: Array, loadings: Array, now: Array, seen: Array, precision: Array
+    mean: Array, loadings: Array, now: Array, observed: Array, precision: Array
 ) -> Array:
     """The most probable shape, when small changes in the pose of the shape ``now`` are free too."""
     count, ndim = mean.shape
@@ -125,7 +141,7 @@ def posed_posterior(
         moves.append(np.zeros_like(now))
         moves[-1][:, i], moves[-1][:, j] = -now[:, j], now[:, i]
     basis = np.concatenate([loadings, moves])
-    return mean + np.tensordot(posterior(basis, seen - mean, precision)[0], basis, 1)
+    return mean + np.tensordot(posterior(basis, observed - mean, precision)[0], basis, 1)
 
 
 def mirrored(points: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The classic profile model: the brightness gradient across each point, as a Gaussian."""
+"""The profile model of Cootes et al. (1995): the gradient across each point, as a Gaussian."""
 
 from dataclasses import dataclass
 
@@ -9,19 +9,30 @@ from ...core.interpolation import sample
 from ...core.runtime import Array
 
 _ALONG = np.arange(-5, 6, dtype=np.float32)
+"""The samples of a profile, in sampling steps."""
+_MIN_CONTRAST = np.float32(0.02)
+"""Of the intensity range. A flatter profile is not scaled up, since it is noise."""
+_POINT_SHRINKAGE, _GLOBAL_SHRINKAGE = 0.3, 0.05
+"""The shares of a point's own mean variance, and of that of all points, on the diagonal."""
+_TAIL_EXPONENT, _BEST_EXPONENT = -3.0, -2.5
+"""The likelihood has heavy tails, and is divided by most of that of the point's best match. So a
+point that matches nothing well still has a preferred position, with a low weight."""
 
 
 def profiles_at(pyramid: Pyramid, positions: Array, lines: Array, sampling: float) -> Array:
-    """Normalised gradients along each point's ``lines`` (points, lines, ndim), at its ``positions``
-    (points, tries, ndim). An outline has one line, its normal; a landmark has one for each axis."""
+    """Normalised gradients (points, k, length) at k ``positions`` a point, (points, k, ndim).
+
+    They run along each point's ``lines`` (points, lines, ndim): an outline has one, its normal,
+    and a landmark has one for each axis. ``sampling`` is the length between two samples.
+    """
     level = int(np.clip(np.log2(sampling / pyramid.grid.step[0]) + 1, 0, DEPTH))
     places = positions[:, :, None, None] + sampling * _ALONG[:, None] * lines[:, None, :, None]
-    cells = pyramid.grid_of(level).indices(places)
-    slopes = np.concatenate(
-        [np.diff(sample(channel, cells)) for channel in pyramid.levels[level]], -1
+    indices = pyramid.grid_of(level).indices(places)
+    gradients = np.concatenate(
+        [np.diff(sample(channel, indices)) for channel in pyramid.levels[level]], -1
     )
-    slopes = slopes.reshape(*positions.shape[:2], -1)
-    return slopes / (np.abs(slopes).sum(-1, keepdims=True) + np.float32(0.02))
+    gradients = gradients.reshape(*positions.shape[:2], -1)
+    return gradients / (np.abs(gradients).sum(-1, keepdims=True) + _MIN_CONTRAST)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +43,19 @@ class Profiles:
     precision: Array
 
     @classmethod
-    def fit(cls, seen: Array) -> "Profiles":
+    def fit(cls, profiles: Array) -> "Profiles":
         """From (specimens, scales, points, length). Specimens are few, so covariances shrink."""
-        mean = seen.mean(0)
-        covariance = np.einsum("nspi,nspj->spij", seen - mean, seen - mean) / len(seen)
-        level = np.trace(covariance, axis1=2, axis2=3)[..., None, None] / seen.shape[3]
-        shrunk = covariance + (0.3 * level + 0.05 * level.mean() + 1e-7) * np.eye(seen.shape[3])
+        mean = profiles.mean(0)
+        covariance = np.einsum("nspi,nspj->spij", profiles - mean, profiles - mean) / len(profiles)
+        length = profiles.shape[3]
+        variance = np.trace(covariance, axis1=2, axis2=3)[..., None, None] / length
+        ridge = _POINT_SHRINKAGE * variance + _GLOBAL_SHRINKAGE * variance.mean() + 1e-7
+        shrunk = covariance + ridge * np.eye(length)
         return cls(mean.astype(np.float32), np.linalg.inv(shrunk).astype(np.float32))
 
-    def likelihood(self, scale: int, seen: Array) -> Array:
-        """From 0 to 1, by the Mahalanobis distance of profiles (points, tries, length)."""
-        off = seen - self.mean[scale][:, None]
-        squares = (off @ self.precision[scale] * off).sum(-1) / seen.shape[-1]
-        return (1 + squares) ** -3.0 / (1 + squares.min(1, keepdims=True)) ** -2.5
+    def likelihood(self, scale: int, profiles: Array) -> Array:
+        """From 0 to 1, by the Mahalanobis distance of profiles (points, k, length)."""
+        off = profiles - self.mean[scale][:, None]
+        squares = (off @ self.precision[scale] * off).sum(-1) / profiles.shape[-1]
+        best = squares.min(1, keepdims=True)
+        return (1 + squares) ** _TAIL_EXPONENT / (1 + best) ** _BEST_EXPONENT

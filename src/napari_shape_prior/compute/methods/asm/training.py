@@ -18,26 +18,38 @@ from ...detection.training import PartlyTrained, train_without_held_out
 from ...shapes.distance import SignedDistance
 from ...shapes.matching import match_templates
 from ...shapes.polygons import signed_area
-from .checks import check_counts, check_order, check_topology, misfit
+from .checks import check_counts, check_order, check_topology, procrustes_distance
 from .correspondence import corresponding
 from .fitting import Fitter, lines_of
+from .landmark_patches import patch_samples
 from .model import SCALES, AsmModel
 from .pdm import PointModel, centroid_size, mirrored, pose_of, procrustes
 from .profiles import Profiles, profiles_at
-from .spots import spot_lesson
 
 _STAGE = "Learning the landmarks"
 _FIRST_BATCH_SIZES = (256,) * 3 + (512,) * 3 + (1024,) * 2
 _SECOND_BATCH_SIZES = (512,) * 2 + (1024,) * 2 + (2048,) * 2
-_SPOT_ROWS = 300_000
-_MOST_JUDGED = 16
-_MOST_DRAWN = 170
-"""Vertices; an ellipse has more, and they mean nothing."""
+_HIDDEN_UNITS = (128, 64)
+_MIN_STEPS, _MAX_STEPS, _MAX_PATCHES = 80, 220, 300_000
+"""A batch size is kept for half a step per annotated point, within these limits. The number of
+training patches grows with the steps."""
+_LANDMARK_SAMPLING, _OUTLINE_SAMPLING = (110, 2.8), (45, 1.6)
+"""The finest sampling steps in a radius of the shape, and the ratio between scales. Landmarks mark
+small details, and begin further off than an outline, which the detector has fitted."""
+_MIN_SAMPLING = 0.8
+"""In pixels."""
+_MAX_VALIDATED, _START_MODES = 16, 3
+"""So many held-out specimens are fitted, each starting from so many of its own modes."""
+_FREEDOMS = (1.0, 0.5, 0.0)
+_MIN_POLYGONS, _MAX_POLYGON_DISTANCE = 3, 0.25
+"""Vertices are landmarks if so many polygons lie within this Procrustes distance of each other."""
+_MIN_DRAWN, _MAX_DRAWN = 5, 170
+"""Vertices. A rectangle has fewer and an ellipse has more, and theirs are no landmarks."""
 
 
 @dataclass(frozen=True, eq=False)
 class Specimen:
-    """Corresponding points, and the shapes of each family that they lie on."""
+    """Corresponding points, and the shapes of each class that they lie on."""
 
     name: str
     points: Array
@@ -58,8 +70,8 @@ def train(
         raise ValueError(
             "An active shape model learns from images too. Give those with the labels."
         )
-    given = any(item.points is not None for example in examples for item in example.objects)
-    examples = _completed(examples) if given else _checked(examples, structures)
+    has_landmarks = any(item.points is not None for example in examples for item in example.objects)
+    examples = _completed(examples) if has_landmarks else _checked(examples, structures)
     trained = yield from subtask(
         train_without_held_out(
             examples, structures, ManifoldOptions(appearance="filters"), encoder, structures
@@ -68,50 +80,62 @@ def train(
         0.4,
     )
     yield Progress("Finding corresponding points", 0.4)
-    specimens, part, faces, anchored = _specimens(trained, examples, given, structures)
+    specimens, point_classes, faces, exemplar_points = _specimens(
+        trained, examples, has_landmarks, structures
+    )
     unmirrored = np.array([mirrored(s.points) if s.mirror else s.points for s in specimens])
     aligned, sizes = procrustes(unmirrored), centroid_size(unmirrored)
     points = PointModel.fit(aligned, options.modes)
-    finest = max(float(np.median(sizes)) / np.sqrt(len(part)) / (110 if given else 45), 0.8)
-    sampling_steps = finest * (2.8 if given else 1.6) ** np.arange(SCALES)[::-1] / np.median(sizes)
-    shown = [s for s in specimens if s.pyramid is not None]
-    held_out = np.array([s.held_out for s in shown])
-    seen = np.array([_profiles(s, points.mean, faces, sampling_steps) for s in shown])
+    sampling_steps = _sampling_steps(np.median(sizes), len(point_classes), has_landmarks)
+    with_images = [s for s in specimens if s.pyramid is not None]
+    held_out = np.array([s.held_out for s in with_images])
+    profiles = np.array([_profiles(s, points.mean, faces, sampling_steps) for s in with_images])
 
-    steps = int(np.clip(len(shown) * len(part) / 2, 80, 220))
-    spots = (
-        _spot_learners(shown, points.mean, sampling_steps, _SPOT_ROWS * steps // 220)
-        if given
-        else []
-    )
-    yield from subtask(train_mlps(spots, _FIRST_BATCH_SIZES, steps, _STAGE, False), 0.45, 0.7)
-    names = tuple(s.name for s in specimens)
+    steps = int(np.clip(len(with_images) * len(point_classes) / 2, _MIN_STEPS, _MAX_STEPS))
+    trainers = []
+    if has_landmarks:
+        rows = _MAX_PATCHES * steps // _MAX_STEPS
+        trainers = _patch_trainers(with_images, points.mean, sampling_steps, rows)
+    yield from subtask(train_mlps(trainers, _FIRST_BATCH_SIZES, steps, _STAGE, False), 0.45, 0.7)
     model = AsmModel(
-        trained.blind,
-        points,
-        part,
-        faces,
-        anchored,
-        sampling_steps,
-        Profiles.fit(seen),
-        (),
-        True,
-        1.0,
-        names,
-        aligned,
-        sizes,
-        np.array([s.scale for s in specimens]),
+        detector=trained.blind,
+        points=points,
+        point_classes=point_classes,
+        faces=faces,
+        exemplar_points=exemplar_points,
+        sampling_steps=sampling_steps,
+        profiles=Profiles.fit(profiles),
+        patch_classifiers=(),
+        learned=True,
+        freedom=1.0,
+        names=tuple(s.name for s in specimens),
+        aligned=aligned,
+        sizes=sizes,
+        scales=np.array([s.scale for s in specimens]),
     )
     if 0 < held_out.sum() < len(held_out) - 1:
         yield Progress("Comparing kinds of appearance", 0.7)
-        known = PointModel.fit(aligned[[not s.held_out for s in specimens]], options.modes)
-        networks = tuple(spot.mlp() for spot in spots)
-        trial = replace(model, points=known, profiles=Profiles.fit(seen[~held_out]), spots=networks)
-        learned, freedom = _judged(trial, [s for s in shown if s.held_out][:_MOST_JUDGED])
+        trial = replace(
+            model,
+            points=PointModel.fit(aligned[[not s.held_out for s in specimens]], options.modes),
+            profiles=Profiles.fit(profiles[~held_out]),
+            patch_classifiers=tuple(trainer.mlp() for trainer in trainers),
+        )
+        learned, freedom = _best_settings(
+            trial, [s for s in with_images if s.held_out][:_MAX_VALIDATED]
+        )
         model = replace(model, learned=learned, freedom=freedom)
-    yield from subtask(train_mlps(spots, _SECOND_BATCH_SIZES, steps, _STAGE, True), 0.75, 0.87)
+    yield from subtask(train_mlps(trainers, _SECOND_BATCH_SIZES, steps, _STAGE, True), 0.75, 0.87)
     detector = yield from subtask(trained.complete(), 0.87, 1)
-    return replace(model, detector=detector, spots=tuple(spot.mlp() for spot in spots))
+    classifiers = tuple(trainer.mlp() for trainer in trainers)
+    return replace(model, detector=detector, patch_classifiers=classifiers)
+
+
+def _sampling_steps(size: float, count: int, has_landmarks: bool) -> Array:
+    """The sampling step at each scale, relative to the centroid ``size`` of ``count`` points."""
+    steps_per_radius, ratio = _LANDMARK_SAMPLING if has_landmarks else _OUTLINE_SAMPLING
+    finest = max(size / np.sqrt(count) / steps_per_radius, _MIN_SAMPLING)
+    return finest * ratio ** np.arange(SCALES)[::-1] / size
 
 
 def _completed(examples: Sequence[Example]) -> list[Example]:
@@ -146,80 +170,75 @@ def _checked(examples: Sequence[Example], structures: bool) -> Sequence[Example]
 
 
 def _specimens(
-    trained: PartlyTrained, examples: Sequence[Example], given: bool, structures: bool
+    trained: PartlyTrained, examples: Sequence[Example], has_landmarks: bool, structures: bool
 ) -> tuple[list[Specimen], Array, Array, tuple[Array, ...]]:
-    """The specimens, each point's family, the faces, and each family's points on its anchors."""
+    """The specimens, each point's class, the faces, and each class's points on its exemplars."""
     found: dict[tuple[int, int], list[tuple[Array, bool, SignedDistance, bool]]] = {}
-    parts: list[int] = []
-    faces, anchored = [], []
+    point_classes: list[int] = []
+    faces, exemplar_points = [], []
     for number, places in enumerate(trained.places):
-        own, prior = (
-            [trained.annotations[k][j] for k, j in places],
-            trained.detector.classes[number].prior,
-        )
-        drawn: list[Array] = []
-        if given:
-            posed = [
-                np.asarray(s.item.points) * examples[k].image.spacing
-                for s, (k, _) in zip(own, places)
-            ]
-            canonical = np.array(
-                [(p - s.shape.centre) @ np.linalg.inv(s.linear).T for p, s in zip(posed, own)]
-            )
-        elif drawn := _as_drawn([(examples[k], s) for s, (k, _) in zip(own, places)]):
-            posed = drawn
-            canonical = np.array(
-                [(p - s.shape.centre) @ np.linalg.inv(s.linear).T for p, s in zip(posed, own)]
-            )
-            ring = np.c_[np.arange(len(posed[0])), np.roll(np.arange(len(posed[0])), -1)]
-            faces.append((ring if signed_area(posed[0]) > 0 else ring[:, ::-1]) + len(parts))
+        templates = trained.detector.classes[number].prior.templates
+        annotated = [(examples[k], trained.annotations[k][j]) for k, j in places]
+        annotations = [annotation for _, annotation in annotated]
+        if has_landmarks:
+            landmarks = [np.asarray(a.item.points) * e.image.spacing for e, a in annotated]
         else:
-            canonical, own_faces = corresponding(prior.templates)
-            posed = [p @ s.linear.T + s.shape.centre for p, s in zip(canonical, own)]
-            faces.append(own_faces + len(parts))
-        parts += [number] * canonical.shape[1]
-        anchored.append(canonical[prior.templates.exemplars].astype(np.float32))
-        for (k, j), points, s in zip(places, posed, own):
-            mirror = (
-                not (given or drawn)
-                and len(trained.detector.classes) == 1
-                and bool(np.linalg.det(s.linear) < 0)
+            landmarks = _as_drawn(annotated)
+        if landmarks:
+            posed = landmarks
+            canonical = np.array(
+                [
+                    (p - a.shape.centre) @ np.linalg.inv(a.linear).T
+                    for p, a in zip(posed, annotations)
+                ]
             )
-            found.setdefault((k, 0 if structures else j + 1), []).append(
-                (points, mirror, s.shape, s.held_out)
-            )
+            if not has_landmarks:
+                ring = np.c_[np.arange(len(posed[0])), np.roll(np.arange(len(posed[0])), -1)]
+                ring = ring if signed_area(posed[0]) > 0 else ring[:, ::-1]
+                faces.append(ring + len(point_classes))
+        else:
+            canonical, class_faces = corresponding(templates)
+            posed = [p @ a.linear.T + a.shape.centre for p, a in zip(canonical, annotations)]
+            faces.append(class_faces + len(point_classes))
+        point_classes += [number] * canonical.shape[1]
+        exemplar_points.append(canonical[templates.exemplars].astype(np.float32))
+        may_mirror = not landmarks and len(trained.detector.classes) == 1
+        for (k, j), points, a in zip(places, posed, annotations):
+            mirror = may_mirror and bool(np.linalg.det(a.linear) < 0)
+            key = (k, 0 if structures else j + 1)
+            found.setdefault(key, []).append((points, mirror, a.shape, a.held_out))
     assert trained.trainer is not None
     pyramids = dict(zip(trained.trainer.indices, trained.trainer.pyramids))
     specimens = [
         Specimen(
-            examples[k].name + f" object {j}" * bool(j),
-            np.concatenate([row[0] for row in rows]),
-            rows[0][1],
-            [row[2] for row in rows],
-            pyramids.get(k),
-            rows[0][3],
-            examples[k].scale,
+            name=f"{examples[k].name} object {j}" if j else examples[k].name,
+            points=np.concatenate([row[0] for row in rows]),
+            mirror=rows[0][1],
+            shapes=[row[2] for row in rows],
+            pyramid=pyramids.get(k),
+            held_out=rows[0][3],
+            scale=examples[k].scale,
         )
         for (k, j), rows in found.items()
     ]
     ndim = examples[0].image.ndim
     return (
         specimens,
-        np.array(parts),
+        np.array(point_classes),
         np.concatenate(faces or [np.empty((0, ndim), np.int64)]),
-        tuple(anchored),
+        tuple(exemplar_points),
     )
 
 
 def _as_drawn(outlined: Sequence[tuple[Example, Annotation]]) -> list[Array]:
     """The vertices of polygons, if they were placed as landmarks: equally many, in like places."""
     rings = [s.item.curve * e.image.spacing for e, s in outlined if s.item.curve is not None]
-    if len(rings) < max(len(outlined), 3) or len({len(ring) for ring in rings}) > 1:
+    if len(rings) < max(len(outlined), _MIN_POLYGONS) or len({len(ring) for ring in rings}) > 1:
         return []
-    if (
-        not 4 < len(rings[0]) <= _MOST_DRAWN
-        or np.median([misfit(ring, rings[0]) for ring in rings[1:]]) > 0.25
-    ):
+    if not _MIN_DRAWN <= len(rings[0]) <= _MAX_DRAWN:
+        return []
+    distances = [procrustes_distance(ring, rings[0]) for ring in rings[1:]]
+    if np.median(distances) > _MAX_POLYGON_DISTANCE:
         return []
     check_order([example.name for example, _ in outlined], np.array(rings))
     return rings
@@ -231,11 +250,10 @@ def _rotation(specimen: Specimen, mean: Array) -> Array:
 
 
 def _profiles(specimen: Specimen, mean: Array, faces: Array, sampling_steps: Array) -> Array:
+    """A specimen's profiles, (scales, points, length)."""
     assert specimen.pyramid is not None
-    lines, size = (
-        lines_of(faces, specimen.points, _rotation(specimen, mean)),
-        centroid_size(specimen.points),
-    )
+    lines = lines_of(faces, specimen.points, _rotation(specimen, mean))
+    size = centroid_size(specimen.points)
     return np.array(
         [
             profiles_at(specimen.pyramid, specimen.points[:, None], lines, g * size)[:, 0]
@@ -244,15 +262,16 @@ def _profiles(specimen: Specimen, mean: Array, faces: Array, sampling_steps: Arr
     )
 
 
-def _spot_learners(
-    shown: Sequence[Specimen], mean: Array, sampling_steps: Array, rows: int
+def _patch_trainers(
+    with_images: Sequence[Specimen], mean: Array, sampling_steps: Array, rows: int
 ) -> list[MLPTrainer]:
-    """A trainer for each scale."""
+    """A trainer of a patch classifier for each scale, on about ``rows`` patches."""
 
-    def learner(sampling: float) -> MLPTrainer:
-        random, each = np.random.default_rng(0), rows // len(shown)
+    def trainer_at(sampling: float) -> MLPTrainer:
+        random = np.random.default_rng(0)
+        each = rows // len(with_images)
         parts = [
-            spot_lesson(
+            patch_samples(
                 s.pyramid,
                 s.points,
                 _rotation(s, mean),
@@ -260,18 +279,21 @@ def _spot_learners(
                 each,
                 random,
             )
-            for s in shown
+            for s in with_images
             if s.pyramid
         ]
         features, classes = map(np.concatenate, zip(*parts))
-        held_out = np.repeat([s.held_out for s in shown], each)
-        return MLPTrainer(Samples(features, classes, held_out), (128, 64))
+        held_out = np.repeat([s.held_out for s in with_images], each)
+        return MLPTrainer(Samples(features, classes, held_out), _HIDDEN_UNITS)
 
-    return in_threads(learner, sampling_steps)
+    return in_threads(trainer_at, sampling_steps)
 
 
-def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]:
-    """Fit held-out specimens from a disturbed start, with each appearance and freedom."""
+def _best_settings(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]:
+    """The ``learned`` and ``freedom`` with which held-out specimens are fitted best.
+
+    Each is fitted from a rough shape, shifted at random by half a step of the coarsest scale.
+    """
     errors: dict[tuple[bool, float], list[float]] = {}
     random = np.random.default_rng(0)
     for specimen in held_out:
@@ -281,8 +303,8 @@ def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]
             for f, s in zip(trial.detector.classes, specimen.shapes)
         ]
         pose = pose_of(trial.points.mean, specimen.points, specimen.mirror)
-        weights = trial.points.weights(pose.inverse(specimen.points))[:3]
-        nudge = (
+        weights = trial.points.weights(pose.inverse(specimen.points))[:_START_MODES]
+        shift = (
             random.normal(size=len(pose.shift))
             * trial.sampling_steps[0]
             * centroid_size(specimen.points)
@@ -290,18 +312,22 @@ def _judged(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]
         )
         for learned in (True, False):
             fitter = Fitter(trial, specimen.pyramid, placements, specimen.mirror, learned)
-            *_, bound, free = fitter.rounds(pose(trial.points.shape(weights)) + nudge, 1, {})
-            for freedom in (1.0, 0.5, 0.0):
+            *_, bound, free = fitter.rounds(pose(trial.points.shape(weights)) + shift, 1, {})
+            for freedom in _FREEDOMS:
                 points = bound.points + freedom * (free.points - bound.points)
                 errors.setdefault((learned, freedom), []).append(_error(trial, points, specimen))
     return min(errors, key=lambda choice: float(np.mean(errors[choice])))
 
 
 def _error(model: AsmModel, points: Array, specimen: Specimen) -> float:
+    """The mean distance of fitted points from a specimen's landmarks, or from its outlines."""
     if not model.has_outline:
         return float(np.linalg.norm(points - specimen.points, axis=1).mean())
     return float(
         np.mean(
-            [np.abs(s.at(points[model.part == k])).mean() for k, s in enumerate(specimen.shapes)]
+            [
+                np.abs(s.at(points[model.point_classes == k])).mean()
+                for k, s in enumerate(specimen.shapes)
+            ]
         )
     )

@@ -1,4 +1,4 @@
-"""From what the shared search found to the first points of an active shape."""
+"""Initialise an active shape from the templates that the detector placed."""
 
 from collections.abc import Sequence
 
@@ -12,11 +12,19 @@ from .fitting import Fitted, Fitter
 from .model import AsmModel
 from .pdm import pose_of
 
+_ROTATIONS = 12
+"""Tried on landmarks that may face any way. The coarsest scale closes the gaps between them."""
+_SIZES = (0.88, 1.12)
+"""Tried on upright landmarks, relative to the size that the detector found."""
+
 
 def first_points(model: AsmModel, placements: Sequence[Placements]) -> tuple[Array, bool]:
-    """The anchors' points as the search placed them, and whether they are a mirror image."""
+    """The exemplars' points (points, ndim) as they were placed, and whether they are mirrored."""
     points = np.concatenate(
-        [fit.transform(own[fit.exemplar[0]]) for fit, own in zip(placements, model.anchored)]
+        [
+            placed.transform(own[placed.exemplar[0]])
+            for placed, own in zip(placements, model.exemplar_points)
+        ]
     )
     if not model.has_outline or len(placements) > 1:
         return points, False
@@ -30,18 +38,21 @@ def best_landmarks(
 
     The search sees only the landmarks' hull, which may fit as well when it is turned.
     """
-    mean, centre = model.points.mean, points.mean(0)
+    mean = model.points.mean
+    centre = points.mean(0)
     fitter = Fitter(model, pyramid, placements, False, learned)
-    begun = [model.points.project(points)]
+    candidates = [model.points.project(points)]
     posed = pose_of(mean, points, False)(mean) - centre
     if model.detector.classes[0].prior.max_rotation is None:
         if len(centre) == 2:
-            own = np.linalg.eigh(np.cov(mean.T))[1], np.linalg.eigh(np.cov(points.T))[1]
-            axes = own[1] * [np.linalg.det(own[0]) * np.linalg.det(own[1]), 1] @ own[0].T
+            mean_axes, own_axes = (np.linalg.eigh(np.cov(p.T))[1] for p in (mean, points))
+            handedness = np.linalg.det(mean_axes) * np.linalg.det(own_axes)
+            axes = own_axes * [handedness, 1] @ mean_axes.T
             size = np.sqrt(points.var(0).sum() / mean.var(0).sum())
-            rotations = rotation_matrices(np.arange(12)[:, None] * np.pi / 6) @ axes * size
-            begun += list(mean @ rotations.transpose(0, 2, 1) + centre)
+            angles = np.arange(_ROTATIONS)[:, None] * 2 * np.pi / _ROTATIONS
+            rotations = rotation_matrices(angles) @ axes * size
+            candidates += list(mean @ rotations.transpose(0, 2, 1) + centre)
     else:
-        begun += [centre + posed * size for size in (0.88, 1.12)]
-    tried = [list(fitter.rounds(start, 0, {}, range(1)))[-1] for start in begun]
+        candidates += [centre + posed * size for size in _SIZES]
+    tried = [list(fitter.rounds(start, 0, {}, range(1)))[-1] for start in candidates]
     return max(tried, key=lambda fitted: fitted.quality)
