@@ -8,16 +8,23 @@ from ..core.filters import blur
 from ..core.grid import Grid
 from ..core.runtime import Array
 
+_CONTRAST_SIGMA = 3
+"""In steps of a level: the neighbourhood of the local mean and variance."""
+_MIN_VARIANCE = 0.1
+"""Of the mean local variance. It keeps the noise in flat regions from being amplified."""
+
 
 @dataclass(frozen=True, eq=False)
 class Level:
+    """One level of a pyramid: a single-channel image on a grid."""
+
     values: Array
     grid: Grid
 
-    def coarser(self, cell: float) -> "Level":
-        """The level with cells of about a given length, where they are not larger already."""
+    def coarser(self, length: float) -> "Level":
+        """The level with a step of about a given length, where it is not longer already."""
         grid = self.grid
-        step = np.maximum(grid.step, cell)
+        step = np.maximum(grid.step, length)
         if np.allclose(step, grid.step):
             return self
         shape = tuple(int(n) + 1 for n in (grid.end - grid.origin) / step + 1e-3)
@@ -27,30 +34,31 @@ class Level:
         return Level(grid.resample(smooth, coarse), coarse)
 
     def contrast(self) -> "Level":
-        """Each value less the local mean, over the local spread."""
-        sigma = 3 * self.grid.step.min() / self.grid.step
+        """Each value less the local mean, over the local standard deviation."""
+        sigma = _CONTRAST_SIGMA * self.grid.step.min() / self.grid.step
         centred = self.values - blur(self.values, sigma)
         variance = blur(centred**2, sigma)
-        floor = np.float32(0.1 * variance.mean() + 1e-12)
+        floor = np.float32(_MIN_VARIANCE * variance.mean() + 1e-12)
         return Level(centred / np.sqrt(variance + floor), self.grid)
 
 
-def cells_for(grid: Grid, most: int, fewest: int = 10) -> list[float]:
-    """Cell lengths, coarse to fine: from ``fewest`` cells across to ``most`` cells in all."""
+def cells_for(grid: Grid, max_points: int, min_across: int = 10) -> list[float]:
+    """A pyramid's steps, coarse to fine: from ``min_across`` points a side to ``max_points``."""
     extent = grid.step * grid.shape
-    finest = max(float(grid.step.min()), float(extent.prod() / most) ** (1 / len(extent)))
+    finest = max(float(grid.step.min()), float(extent.prod() / max_points) ** (1 / len(extent)))
     across = float(extent.prod()) ** (1 / len(extent)) / finest
-    return [finest * 2**k for k in range(max(int(np.log2(across / fewest)), 0), -1, -1)]
+    return [finest * 2**k for k in range(max(int(np.log2(across / min_across)), 0), -1, -1)]
 
 
-def textures(level: Level, cells: list[float]) -> list[Level]:
-    """The local contrast of an image at each of some cell lengths, given coarse to fine."""
-    levels = [level.coarser(cells[-1])]
-    for cell in cells[-2::-1]:
-        levels.append(levels[-1].coarser(cell))
+def textures(level: Level, steps: list[float]) -> list[Level]:
+    """The local contrast of an image at each of some grid steps, given coarse to fine."""
+    levels = [level.coarser(steps[-1])]
+    for length in steps[-2::-1]:
+        levels.append(levels[-1].coarser(length))
     return [level.contrast() for level in levels[::-1]]
 
 
 def correlation(first: Array, second: Array) -> float:
+    """The normalised cross-correlation of two arrays, from -1 to 1."""
     a, b = first.ravel() - first.mean(), second.ravel() - second.mean()
     return float(a @ b / (np.sqrt((a @ a) * (b @ b)) + 1e-12))

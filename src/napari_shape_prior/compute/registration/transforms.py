@@ -39,6 +39,7 @@ class Affine:
         return Affine.of(np.linalg.inv(self.matrix))
 
     def after(self, first: "Affine") -> "Affine":
+        """The composition: ``first``, and then this transform."""
         return Affine.of(self.matrix @ first.matrix)
 
 
@@ -51,8 +52,10 @@ class Deformation:
     grid: Grid
 
     def __call__(self, positions: Array) -> Array:
-        cells = self.grid.indices(positions)
-        return self.affine(positions + np.stack([sample(d, cells) for d in self.displacement], -1))
+        indices = self.grid.indices(positions)
+        return self.affine(
+            positions + np.stack([sample(d, indices) for d in self.displacement], -1)
+        )
 
 
 def similarity_between(
@@ -70,16 +73,18 @@ def similarity_between(
 
 def through_landmarks(fixed: Array, moving: Array, kind: str) -> Transform:
     """A rigid, similarity or affine transform by least squares, or a thin-plate spline."""
-    rigid, ndim = kind in ("rigid", "similarity"), fixed.shape[-1]
+    rigid = kind in ("rigid", "similarity")
+    ndim = fixed.shape[-1]
+    min_points = ndim if rigid else ndim + 1
     if fixed.shape != moving.shape or not np.isfinite([fixed, moving]).all():
         raise ValueError(
             f"The landmarks have shapes {fixed.shape} and {moving.shape}. "
             "Give matching pairs, with no NaN."
         )
-    if np.linalg.matrix_rank(fixed - fixed[0]) < ndim - rigid:
+    if np.linalg.matrix_rank(fixed - fixed[0]) < min_points - 1:
         raise ValueError(
             f"These landmarks do not settle a {kind} transform. "
-            f"Give at least {ndim + 1 - rigid}, well spread out."
+            f"Give at least {min_points}, well spread out."
         )
     if rigid:
         return similarity_between(fixed, moving, scaled=kind == "similarity")
@@ -93,10 +98,13 @@ def through_landmarks(fixed: Array, moving: Array, kind: str) -> Transform:
 
 
 def warp(values: Array, grid: Grid, positions: Array, nearest: bool = False) -> Array:
-    """Values on a grid, read at positions. Labels take the ``nearest`` cell, and 0 beyond."""
-    cells = grid.indices(positions)
+    """Values on a grid, read at positions (..., ndim).
+
+    With ``nearest``, as for labels, nothing is interpolated, and values beyond the grid are 0.
+    """
+    indices = grid.indices(positions)
     if not nearest:
-        return sample(values, cells)
-    index = np.floor(cells + 0.5).astype(np.int32)
+        return sample(values, indices)
+    index = np.floor(indices + 0.5).astype(np.int32)
     flat = np.ravel_multi_index(tuple(np.moveaxis(index, -1, 0)), values.shape, mode="clip")
     return values.ravel()[flat] * grid.contains(positions)

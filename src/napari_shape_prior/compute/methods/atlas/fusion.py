@@ -13,11 +13,16 @@ from ...core.options import FusionOptions
 from ...core.progress import Progress, Solver
 from ...core.runtime import Array, floats, in_threads
 from ...registration.texture import correlation
-from .beliefs import LabelPosteriors
-from .patches import Block
+from .patches import Block, similarity_weights
+from .posteriors import LabelPosteriors
 from .staple import Staple
 
 _BLOCK = {2: 256, 3: 32}
+"""The side of a block, in pixels. Its patches then stay in the cache."""
+_BLOCKS_PER_REPORT = 8
+_CORRELATION_SAMPLES = 200_000
+_LABEL_MARGIN = 3
+"""In pixels: how far beyond its votes a label may win, as far as the default search goes."""
 NEEDS_IMAGES = ("global", "weighted", "patch", "joint")
 
 
@@ -38,24 +43,29 @@ def fuse(
     images: Sequence[Array] = (),
 ) -> Solver[Fused]:
     """Fuse ``votes``, which are indices below ``count``. Images run from about 0 to 1."""
-    shape, method = votes[0].shape, options.fusion
+    shape = votes[0].shape
+    method = options.fusion
     staple = Staple(votes, count) if method == "staple" else None
     weights = np.ones(len(votes))
     if method == "global" and target is not None:
-        few = slice(None, None, target.size // 200_000 | 1)
-        likeness = [
-            correlation(target.ravel()[few], floats(image.ravel()[few])) for image in images
+        subsample = slice(None, None, target.size // _CORRELATION_SAMPLES | 1)
+        correlations = [
+            correlation(target.ravel()[subsample], floats(image.ravel()[subsample]))
+            for image in images
         ]
-        weights = (1.02 - np.array(likeness)) ** -3.0
-    patch, search = (
+        weights = similarity_weights(np.array(correlations))
+    search_radius = 0 if method == "weighted" else options.search_radius
+    patch, search = (  # in pixels along each axis; a half is rounded up
         as_triples(np.round(radius * spacing.min() / spacing + 0.01)).astype(int)
-        for radius in (options.patch_radius, options.search_radius * (method != "weighted"))
+        for radius in (options.patch_radius, search_radius)
     )
 
-    def shares(box: Box, disputed: Array) -> Array:
+    def probabilities(box: Box, disagreement: Array) -> Array:
         if method in ("weighted", "patch", "joint") and target is not None:
-            return _by_patches(method, box, disputed, votes, count, target, images, patch, search)
-        cast = np.array([vote[box][disputed] for vote in votes])
+            return _by_patches(
+                method, box, disagreement, votes, count, target, images, patch, search
+            )
+        cast = np.array([vote[box][disagreement] for vote in votes])
         if staple:
             return staple.truth(cast)
         totals = np.zeros((cast.shape[1], count), np.float32)
@@ -66,24 +76,24 @@ def fuse(
     parts = {
         k: (box, (votes[0][box] == k).astype(np.float16)) for k, box in _boxes(votes, count).items()
     }
-    disputed = np.zeros(shape, bool)
+    disagreement = np.zeros(shape, bool)
     for vote in votes[1:]:
-        disputed |= vote != votes[0]
+        disagreement |= vote != votes[0]
 
     def decide(box: Box) -> None:
-        cells = disputed[box]
-        found = shares(box, cells)
+        pixels = disagreement[box]
+        found = probabilities(box, pixels)
         for k, (home, values) in parts.items():
             there, here = intersection(home, box)
             if values[there].size:
-                spread = np.zeros(cells.shape, np.float16)
-                spread[cells] = found[:, k]
-                np.copyto(values[there], spread[here], where=cells[here])
+                dense = np.zeros(pixels.shape, np.float16)
+                dense[pixels] = found[:, k]
+                np.copyto(values[there], dense[here], where=pixels[here])
 
-    blocks = _blocks(disputed)
-    for first in range(0, len(blocks), 8):
+    blocks = _blocks(disagreement)
+    for first in range(0, len(blocks), _BLOCKS_PER_REPORT):
         yield Progress("Fusing labels", first / len(blocks))
-        in_threads(decide, blocks[first : first + 8])
+        in_threads(decide, blocks[first : first + _BLOCKS_PER_REPORT])
     return Fused(LabelPosteriors(shape, parts), staple.confusion if staple else None)
 
 
@@ -93,7 +103,7 @@ def _boxes(votes: Sequence[Array], count: int) -> dict[int, Box]:
     boxes = {}
     for k, own in enumerate(zip(*found), 1):
         if spans := [bounds(box) for box in own if box]:
-            low, high = np.min(spans, 0)[0] - 3, np.max(spans, 0)[1] + 3
+            low, high = np.min(spans, 0)[0] - _LABEL_MARGIN, np.max(spans, 0)[1] + _LABEL_MARGIN
             boxes[k] = tuple(
                 map(slice, np.maximum(low, 0).tolist(), np.minimum(high, votes[0].shape).tolist())
             )
@@ -109,23 +119,27 @@ def _tight(mask: Array, box: Box) -> Box | None:
     )
 
 
-def _blocks(disputed: Array) -> list[Box]:
-    """Boxes of about equal size that hold all disputed cells."""
-    whole = _tight(disputed, tuple(slice(0, n) for n in disputed.shape))
+def _blocks(disagreement: Array) -> list[Box]:
+    """Boxes of about equal size that hold all pixels on which the votes disagree."""
+    whole = _tight(disagreement, tuple(slice(0, n) for n in disagreement.shape))
     if whole is None:
         return []
     cuts = [
-        np.linspace(s.start, s.stop, -((s.start - s.stop) // _BLOCK[disputed.ndim]) + 1).astype(int)
+        np.linspace(s.start, s.stop, -((s.start - s.stop) // _BLOCK[disagreement.ndim]) + 1).astype(
+            int
+        )
         for s in whole
     ]
-    boxes = (_tight(disputed, box) for box in product(*(list(map(slice, c, c[1:])) for c in cuts)))
+    boxes = (
+        _tight(disagreement, box) for box in product(*(list(map(slice, c, c[1:])) for c in cuts))
+    )
     return [box for box in boxes if box]
 
 
 def _by_patches(
     method: str,
     box: Box,
-    disputed: Array,
+    disagreement: Array,
     votes: Sequence[Array],
     count: int,
     target: Array,
@@ -133,6 +147,7 @@ def _by_patches(
     patch: Array,
     search: Array,
 ) -> Array:
+    """The probabilities (pixels, count) of the labels where ``disagreement`` is set in a box."""
     halo = (patch + search)[-target.ndim :]
     index = np.ix_(
         *(
@@ -143,12 +158,12 @@ def _by_patches(
     flat = np.ravel_multi_index(index, target.shape).reshape(
         -1, *(len(i.ravel()) for i in index[-2:])
     )
-    cells = np.flatnonzero(np.pad(disputed, np.c_[halo, halo]))
-    seen = np.array([image.take(flat) for image in images], np.float32)
-    block = Block(floats(target.take(flat)), seen, cells, patch, search)
+    pixels = np.flatnonzero(np.pad(disagreement, np.c_[halo, halo]))
+    moving = np.array([image.take(flat) for image in images], np.float32)
+    block = Block(floats(target.take(flat)), moving, pixels, patch, search)
     weigh = {
         "weighted": block.local_weights,
-        "patch": block.memberships,
+        "patch": block.potts_weights,
         "joint": block.joint_weights,
     }
-    return block.tally(np.array([vote.take(flat) for vote in votes]), weigh[method](), count)
+    return block.vote(np.array([vote.take(flat) for vote in votes]), weigh[method](), count)

@@ -18,17 +18,21 @@ from ...registration.linear import register_linear
 from ...registration.texture import Level, cells_for, correlation, textures
 from ...registration.transforms import Affine, warp
 
-_OVERVIEW_CELLS = 60_000
-MARGIN = 12
-"""Cells around the labels that registration and fusion look at."""
+MIN_RELATIVE_CORRELATION = 0.6
+"""A registration has failed if it reaches less than this share of the correlation of good ones."""
+_OVERVIEW_POINTS = 60_000
+"""An overview is the whole image, downsampled to so many grid points, for affine alignment."""
+_MIN_MARGIN, _MARGIN = 12, 0.25
+"""What registration and fusion see around the labels: so many pixels, or this share of them."""
+_THUMBNAIL_SIDE = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
     """An image (float16) and its labels (indices) on one grid.
 
-    ``from_template`` takes the template's positions to this atlas's, and ``portrait`` is its local
-    contrast there, by which atlases are selected.
+    ``from_template`` takes the template's positions to this atlas's, and ``descriptor`` is its
+    local contrast there, by which atlases are selected.
     """
 
     name: str
@@ -36,10 +40,12 @@ class Atlas:
     labels: Array
     grid: Grid
     from_template: Affine
-    portrait: Array
+    descriptor: Array
 
     def write(self, archive: Archive) -> None:
-        archive.put(name=self.name, image=self.image, labels=self.labels, descriptor=self.portrait)
+        archive.put(
+            name=self.name, image=self.image, labels=self.labels, descriptor=self.descriptor
+        )
         self.grid.write(archive / "grid")
         transform = self.from_template
         (archive / "from_template").put(linear=transform.linear, shift=transform.shift)
@@ -61,17 +67,17 @@ class Atlas:
 class AtlasSet:
     """``values`` are the label values of the indices, 0 first. ``template`` is the mean overview.
 
-    ``fit`` is how well the atlases' overviews typically match it.
+    ``correlation`` is how well the atlases' overviews typically match it.
     """
 
     atlases: tuple[Atlas, ...]
     values: Array
     template: Level
-    fit: float
+    correlation: float
 
     def write(self, archive: Archive) -> None:
         archive.put(label_values=self.values)
-        (archive / "template").put(image=self.template.values, correlation=self.fit)
+        (archive / "template").put(image=self.template.values, correlation=self.correlation)
         self.template.grid.write(archive / "template" / "grid")
         for number, atlas in enumerate(self.atlases):
             atlas.write(archive / "atlases" / number)
@@ -86,30 +92,31 @@ class AtlasSet:
         return cls(atlases, values, mean, template.number("correlation"))
 
     @cached_property
-    def cells(self) -> list[float]:
-        return cells_for(self.template.grid, _OVERVIEW_CELLS)
+    def _steps(self) -> list[float]:
+        return cells_for(self.template.grid, _OVERVIEW_POINTS)
 
     @cached_property
     def _pyramid(self) -> list[Level]:
-        return textures(self.template, self.cells)
+        return textures(self.template, self._steps)
 
     def align(self, image: Image) -> tuple[Affine, float, Level]:
-        """From the template to an image, the fit of that, and the image's overview."""
-        seen = overview(image, self.cells[-1])
+        """From the template to an image, its correlation, and the image's overview."""
+        view = overview(image, self._steps[-1])
         guess = Affine(np.eye(image.ndim), np.zeros(image.ndim))
-        return *register_linear(self._pyramid, textures(seen, self.cells), "affine", guess), seen
+        return *register_linear(self._pyramid, textures(view, self._steps), "affine", guess), view
 
-    def portrait_of(self, seen: Level, from_template: Affine) -> Array:
-        level = self._pyramid[max(len(self.cells) - 2, 0)]
-        coarse = seen.coarser(float(level.grid.step.min())).contrast()
+    def descriptor_of(self, view: Level, from_template: Affine) -> Array:
+        """An overview's local contrast on a coarse grid of the template."""
+        level = self._pyramid[max(len(self._steps) - 2, 0)]
+        coarse = view.coarser(float(level.grid.step.min())).contrast()
         return warp(coarse.values, coarse.grid, from_template(level.grid.positions())).astype(
             np.float16
         )
 
-    def nearest(self, portrait: Array) -> list[Atlas]:
+    def nearest(self, descriptor: Array) -> list[Atlas]:
         """The atlases, the most similar first."""
         return sorted(
-            self.atlases, key=lambda a: -correlation(floats(a.portrait), floats(portrait))
+            self.atlases, key=lambda a: -correlation(floats(a.descriptor), floats(descriptor))
         )
 
     def region(self, image: Image, from_template: Affine) -> Box:
@@ -127,11 +134,13 @@ def grey(image: Image, box: Box, stride: Array | None = None) -> Level:
     return Level(channels[0] if len(channels) == 1 else channels.mean(0), grid)
 
 
-def overview(image: Image, cell: float) -> Level:
-    return grey(image, image.box, image.stride(cell)).coarser(cell)
+def overview(image: Image, step: float) -> Level:
+    """The whole image as one channel, downsampled to a grid step of about a given length."""
+    return grey(image, image.box, image.stride(step)).coarser(step)
 
 
-def collect(examples: Sequence[Example]) -> Solver[AtlasSet]:
+def build_atlas_set(examples: Sequence[Example]) -> Solver[AtlasSet]:
+    """Align the examples to the most typical one, and then to their mean, which is the template."""
     for example in examples:
         if not example.has_image or not example.objects:
             raise ValueError(
@@ -139,10 +148,10 @@ def collect(examples: Sequence[Example]) -> Solver[AtlasSet]:
                 "Give it some, or leave it out."
             )
     values = np.array([0, *sorted({item.label for e in examples for item in e.objects})])
-    cell = float(
+    step = float(
         np.median(
             [
-                cells_for(Grid.over(e.image.box, e.image.spacing), _OVERVIEW_CELLS)[-1]
+                cells_for(Grid.over(e.image.box, e.image.spacing), _OVERVIEW_POINTS)[-1]
                 for e in examples
             ]
         )
@@ -151,47 +160,49 @@ def collect(examples: Sequence[Example]) -> Solver[AtlasSet]:
     for example in examples:
         yield Progress("Reading the atlases", 0)
         try:
-            views.append(overview(example.image, cell))
+            views.append(overview(example.image, step))
         except ValueError as error:
             raise ValueError(f"The atlas {example.name}: {error}") from error
 
     library = AtlasSet((), values, views[_most_typical(views)], 1.0)
-    for final in (False, True):
-        yield Progress("Aligning the atlases", 0.3 + 0.35 * final)
-        aligned = in_threads(library.align, [example.image for example in examples])
-        fit = float(np.median([quality for _, quality, _ in aligned]))
-        if not final:
-            grid = library.template.grid
-            good = [
-                warp(v.values, v.grid, t(grid.positions())) for t, q, v in aligned if q >= 0.6 * fit
-            ]
-            library = AtlasSet(
-                (), values, Level(np.mean(good or [library.template.values], 0), grid), fit
-            )
-    atlases = [
-        _atlas(e, values, t, library.portrait_of(seen, t))
-        for e, (t, _, seen) in zip(examples, aligned)
+    images = [example.image for example in examples]
+    yield Progress("Aligning the atlases", 0.3)
+    aligned = in_threads(library.align, images)
+    typical = float(np.median([score for _, score, _ in aligned]))
+    grid = library.template.grid
+    good = [
+        warp(view.values, view.grid, transform(grid.positions()))
+        for transform, score, view in aligned
+        if score >= MIN_RELATIVE_CORRELATION * typical
     ]
-    return replace(library, atlases=tuple(atlases), fit=fit)
+    mean = Level(np.mean(good or [library.template.values], 0), grid)
+    library = AtlasSet((), values, mean, typical)
+    yield Progress("Aligning the atlases", 0.65)
+    aligned = in_threads(library.align, images)
+    atlases = tuple(
+        _atlas(example, values, transform, library.descriptor_of(view, transform))
+        for example, (transform, _, view) in zip(examples, aligned)
+    )
+    typical = float(np.median([score for _, score, _ in aligned]))
+    return replace(library, atlases=atlases, correlation=typical)
 
 
 def _most_typical(views: Sequence[Level]) -> int:
     """The image that is most like the others, when all are stretched to one small size."""
     small = []
     for view in views:
-        coarse = view.coarser(float((view.grid.step * view.grid.shape).min()) / 16)
-        extent, ndim = coarse.grid.end - coarse.grid.origin, view.values.ndim
-        small.append(
-            coarse.grid.resample(coarse.values, Grid(coarse.grid.origin, extent / 15, (16,) * ndim))
-        )
+        coarse = view.coarser(float((view.grid.step * view.grid.shape).min()) / _THUMBNAIL_SIDE)
+        step = (coarse.grid.end - coarse.grid.origin) / (_THUMBNAIL_SIDE - 1)
+        grid = Grid(coarse.grid.origin, step, (_THUMBNAIL_SIDE,) * view.values.ndim)
+        small.append(coarse.grid.resample(coarse.values, grid))
     return int(np.argmax([sum(correlation(a, b) for b in small) for a in small]))
 
 
-def _atlas(example: Example, values: Array, from_template: Affine, portrait: Array) -> Atlas:
+def _atlas(example: Example, values: Array, from_template: Affine, descriptor: Array) -> Atlas:
     image = example.image
     spans = np.array([bounds(item.box) for item in example.objects])
     low, high = spans[:, 0].min(0), spans[:, 1].max(0)
-    margin = np.maximum(MARGIN / image.spacing, 0.25 * (high - low))
+    margin = np.maximum(_MIN_MARGIN / image.spacing, _MARGIN * (high - low))
     box = pad_box(tuple(map(slice, low, high)), margin, image.shape)
     level = grey(image, box)
     labels = np.zeros(level.grid.shape, np.min_scalar_type(len(values)))
@@ -199,5 +210,5 @@ def _atlas(example: Example, values: Array, from_template: Affine, portrait: Arr
         there, here = intersection(box, item.box)
         labels[there][item.mask[here]] = np.searchsorted(values, item.label)
     return Atlas(
-        example.name, level.values.astype(np.float16), labels, level.grid, from_template, portrait
+        example.name, level.values.astype(np.float16), labels, level.grid, from_template, descriptor
     )

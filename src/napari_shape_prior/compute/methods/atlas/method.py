@@ -20,26 +20,42 @@ from ...registration.texture import Level
 from ...registration.transforms import Affine
 from ...shapes.starts import Start
 from ..contract import Estimator
-from .beliefs import LabelPosteriors
-from .correction import RECIPE, Border, borders, corrected, lesson
+from .correction import RECIPE, BoundaryBand, boundary_bands, corrected, training_samples
 from .fusion import Fused, fuse
-from .library import Atlas, AtlasSet, collect, grey
-from .warping import Warped, sound, warp_all
+from .library import MIN_RELATIVE_CORRELATION, Atlas, AtlasSet, build_atlas_set, grey
+from .posteriors import LabelPosteriors
+from .warping import Warped, warp_all, well_registered
 
-_LEFT_OUT_CELLS = 24_000_000
-"""The budget for leaving atlases out: cells, times the atlases registered to them."""
-_ROWS = 400_000
+_LEFT_OUT_PIXELS = 24_000_000
+"""The budget for leaving atlases out: pixels, times the atlases registered to them."""
+_TYPICAL_VOTERS, _VOTERS_RANGE, _MAX_LEFT_OUT = 6, (3, 12), 32
+"""How that budget is split: the atlases that vote on each left-out one, and the number of those."""
+_MIN_ATLASES, _MIN_LEFT_OUT = 4, 2
+"""A correction needs three voters, and one case each for training and for validation."""
+_VALIDATION_PERIOD = 4
+"""One in so many left-out atlases, from the second on, chooses the correction's weight."""
+_CORRECTION_WEIGHTS = (0.0, 0.4, 0.7, 1.0)
+_MIN_CORRELATION, _MIN_TARGET_CORRELATION = 0.12, 0.35
+"""A target must match the template better than the first, which chance reaches, and by this share
+of how well the atlases do."""
+_TRAINING_SAMPLES = 400_000
+_HIDDEN_UNITS = (96, 48)
+_FIRST_STEPS, _SECOND_STEPS = 200, 120
+"""For each batch size: without the validation cases, and then with them."""
 _FIRST_BATCH_SIZES = (256,) * 3 + (512,) * 3 + (1024,) * 2
 _SECOND_BATCH_SIZES = (512,) * 3 + (1024,) * 2 + (2048,) * 3
 
 
 @dataclass(frozen=True, eq=False)
 class AtlasModel:
-    """``trust`` is how far held-out atlases showed that the ``correction`` should be followed."""
+    """``correction_weight``, from 0 to 1, is how far to follow the ``correction``.
+
+    It is the weight that did best on left-out atlases.
+    """
 
     library: AtlasSet
     correction: MLP | None
-    trust: float
+    correction_weight: float
     tiling = None
     gives_landmarks = False
 
@@ -63,7 +79,7 @@ class AtlasModel:
         return list(objects)
 
     def write(self, archive: Archive) -> None:
-        archive.put(recipe=RECIPE, trust=self.trust)
+        archive.put(recipe=RECIPE, trust=self.correction_weight)
         self.library.write(archive)
         if self.correction is not None:
             self.correction.write(archive / "correction")
@@ -97,30 +113,41 @@ def train(
             "Atlases need label values that name recurring structures. "
             "Train a manifold for instances."
         )
-    library = yield from subtask(collect(examples), 0, 0.15)
-    if len(examples) < 4 or not options.learn_correction:
+    library = yield from subtask(build_atlas_set(examples), 0, 0.15)
+    if len(examples) < _MIN_ATLASES or not options.learn_correction:
         return AtlasModel(library, None, 0.0)
     cases = yield from subtask(_left_out(library), 0.15, 0.75)
-    if len(cases) < 2:
+    if len(cases) < _MIN_LEFT_OUT:
         return AtlasModel(library, None, 0.0)
-    random, count = np.random.default_rng(0), len(library.values)
+    random = np.random.default_rng(0)
+    count = len(library.values)
     parts = []
-    for number, (atlas, beliefs) in enumerate(cases):
-        for index, border in _borders(library, _level(atlas), beliefs, atlas.from_template):
-            features, inside = lesson(
-                border, atlas.labels == index, _ROWS // len(cases) // (count - 1), random
+    for number, (atlas, posteriors) in enumerate(cases):
+        for index, band in _bands(library, _level(atlas), posteriors, atlas.from_template):
+            features, inside = training_samples(
+                band, atlas.labels == index, _TRAINING_SAMPLES // len(cases) // (count - 1), random
             )
-            parts.append(Samples(features, inside[:, None], np.full(len(inside), number % 4 == 1)))
-    trainer = MLPTrainer(Samples.join(parts), (96, 48))
+            parts.append(
+                Samples(
+                    features,
+                    inside[:, None],
+                    np.full(len(inside), number % _VALIDATION_PERIOD == 1),
+                )
+            )
+    trainer = MLPTrainer(Samples.join(parts), _HIDDEN_UNITS)
     stage = "Learning to correct"
-    yield from subtask(train_mlps([trainer], _FIRST_BATCH_SIZES, 200, stage, False), 0.75, 0.9)
-    trusts = (0.0, 0.4, 0.7, 1.0)
+    yield from subtask(
+        train_mlps([trainer], _FIRST_BATCH_SIZES, _FIRST_STEPS, stage, False), 0.75, 0.9
+    )
+    validation = cases[1::_VALIDATION_PERIOD]
     wrong = [
-        sum(_errors(library, trainer.mlp(), trust, *case) for case in cases[1::4])
-        for trust in trusts
+        sum(_errors(library, trainer.mlp(), weight, *case) for case in validation)
+        for weight in _CORRECTION_WEIGHTS
     ]
-    yield from subtask(train_mlps([trainer], _SECOND_BATCH_SIZES, 120, stage, True), 0.92, 1)
-    return AtlasModel(library, trainer.mlp(), trusts[int(np.argmin(wrong))])
+    yield from subtask(
+        train_mlps([trainer], _SECOND_BATCH_SIZES, _SECOND_STEPS, stage, True), 0.92, 1
+    )
+    return AtlasModel(library, trainer.mlp(), _CORRECTION_WEIGHTS[int(np.argmin(wrong))])
 
 
 def _level(atlas: Atlas) -> Level:
@@ -129,36 +156,51 @@ def _level(atlas: Atlas) -> Level:
 
 def _left_out(library: AtlasSet) -> Solver[list[tuple[Atlas, LabelPosteriors]]]:
     """Segment atlases from the others, as many and from as many as the budget allows."""
-    size, count = np.median([atlas.image.size for atlas in library.atlases]), len(library.atlases)
-    pairs = _LEFT_OUT_CELLS / size
-    targets = int(np.clip(pairs / 6, 2, min(count, 32)))
-    each = int(np.clip(pairs / targets, 3, 12))
+    size = np.median([atlas.image.size for atlas in library.atlases])
+    pairs = _LEFT_OUT_PIXELS / size
+    max_targets = min(len(library.atlases), _MAX_LEFT_OUT)
+    targets = int(np.clip(pairs / _TYPICAL_VOTERS, _MIN_LEFT_OUT, max_targets))
+    each = int(np.clip(pairs / targets, *_VOTERS_RANGE))
     cases = []
     for done, atlas in enumerate(library.atlases[:targets]):
-        others = [other for other in library.nearest(atlas.portrait) if other is not atlas][:each]
+        others = [other for other in library.nearest(atlas.descriptor) if other is not atlas][:each]
         steps = _fused(library, others, _level(atlas), atlas.from_template, AtlasOptions())
         warped, fused = yield from shown_as(steps, "Leaving atlases out", done / targets)
         cases.append((atlas, fused.beliefs, np.median([w.fit for w in warped])))
-    usual = np.median([fit for _, _, fit in cases])
-    return [(atlas, beliefs) for atlas, beliefs, fit in cases if fit > 0.6 * usual]
+    threshold = MIN_RELATIVE_CORRELATION * np.median([score for _, _, score in cases])
+    return [(atlas, posteriors) for atlas, posteriors, score in cases if score > threshold]
 
 
 def _errors(
-    library: AtlasSet, network: MLP, trust: float, atlas: Atlas, beliefs: LabelPosteriors
+    library: AtlasSet,
+    network: MLP,
+    correction_weight: float,
+    atlas: Atlas,
+    posteriors: LabelPosteriors,
 ) -> int:
-    found = _borders(library, _level(atlas), beliefs, atlas.from_template)
-    return int((corrected(network, trust, beliefs, found).decided()[0] != atlas.labels).sum())
+    """The number of pixels of a left-out atlas that are wrong after a correction."""
+    found = _bands(library, _level(atlas), posteriors, atlas.from_template)
+    return int(
+        (
+            corrected(network, correction_weight, posteriors, found).most_probable()[0]
+            != atlas.labels
+        ).sum()
+    )
 
 
-def _borders(
-    library: AtlasSet, target: Level, beliefs: LabelPosteriors, from_template: Affine
-) -> Iterator[tuple[int, Border]]:
+def _bands(
+    library: AtlasSet, target: Level, posteriors: LabelPosteriors, from_template: Affine
+) -> Iterator[tuple[int, BoundaryBand]]:
     grid = library.template.grid
     radius = float(np.linalg.norm(grid.end - grid.origin)) / 4
     canonical = Affine(np.eye(len(grid.shape)) / radius, -(grid.origin + grid.end) / 2 / radius)
     pyramid = Pyramid.on(target.values[None], target.grid, 1.0)
-    return borders(
-        pyramid, beliefs, target.grid, canonical.after(from_template.inverse), len(library.values)
+    return boundary_bands(
+        pyramid,
+        posteriors,
+        target.grid,
+        canonical.after(from_template.inverse),
+        len(library.values),
     )
 
 
@@ -171,7 +213,7 @@ def _fused(
 ) -> Solver[tuple[list[Warped], Fused]]:
     deformable = options.registration == "deformable"
     warped = yield from subtask(warp_all(atlases, target, from_template, deformable), 0, 0.7)
-    kept = sound(warped)
+    kept = well_registered(warped)
     if not kept:
         raise ValueError(
             "No atlas's labels overlap the target. Check that it shows the same anatomy."
@@ -192,27 +234,28 @@ def segment(
         raise ValueError("Atlases place themselves. Leave out the starts and pins.")
     library = model.library
     yield Progress("Aligning the target", 0)
-    from_template, fit, seen = library.align(image)
-    if fit < max(0.35 * library.fit, 0.12):
+    from_template, correlation, view = library.align(image)
+    if correlation < max(_MIN_TARGET_CORRELATION * library.correlation, _MIN_CORRELATION):
         raise ValueError(
             "The target has no overlap with the atlases: "
-            f"it matches them at {fit:.2f}, and they match each other at "
-            f"{library.fit:.2f}. Check that it shows the same anatomy, and that its spacing and "
-            "orientation are right."
+            f"it matches them at {correlation:.2f}, and they match each other at "
+            f"{library.correlation:.2f}. Check that it shows the same anatomy, "
+            "and that its spacing and orientation are right."
         )
     box = library.region(image, from_template)
     target = grey(image, box)
-    chosen = library.nearest(library.portrait_of(seen, from_template))[: options.atlases]
+    chosen = library.nearest(library.descriptor_of(view, from_template))[: options.atlases]
     warped, fused = yield from subtask(
         _fused(library, chosen, target, from_template, options), 0.05, 0.9
     )
-    if model.correction is not None and model.trust and options.correct:
+    if model.correction is not None and model.correction_weight and options.correct:
         yield Progress("Correcting", 0.9)
-        found = _borders(library, target, fused.beliefs, from_template)
+        found = _bands(library, target, fused.beliefs, from_template)
         fused = replace(
-            fused, beliefs=corrected(model.correction, model.trust, fused.beliefs, found)
+            fused,
+            beliefs=corrected(model.correction, model.correction_weight, fused.beliefs, found),
         )
-    kept = sound(warped)
+    kept = well_registered(warped)
     failed = [w for w in warped if w not in kept]
     details = AtlasDetails(box, library.values, tuple(warped), tuple(w.name for w in failed), fused)
     problems = tuple(
@@ -223,8 +266,9 @@ def segment(
 
 def result_of(details: AtlasDetails, shape: tuple[int, ...]) -> Result:
     """Objects with the atlases' own values, and an uncertainty: one less the winner's share."""
-    winner, share = details.fused.beliefs.decided()
-    low, objects = bounds(details.box)[0], []
+    winner, share = details.fused.beliefs.most_probable()
+    low = bounds(details.box)[0]
+    objects = []
     for item in objects_in(winner):
         scores = {"fit": float(share[item.box][item.mask].mean())}
         objects.append(

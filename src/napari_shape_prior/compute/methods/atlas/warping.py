@@ -1,4 +1,4 @@
-"""Carry atlases onto a target."""
+"""Register atlases to a target, and resample them on its grid."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +14,19 @@ from ...registration.dense import register_dense
 from ...registration.linear import Matcher
 from ...registration.texture import Level, cells_for, textures
 from ...registration.transforms import Affine, Transform, warp
-from .library import Atlas
+from .library import MIN_RELATIVE_CORRELATION, Atlas
 
-_MOST_CELLS = {2: 100_000, 3: 1_200_000}
-_SLAB = 1 << 19
+_MAX_GRID_POINTS, _COARSEST_POINTS = {2: 100_000, 3: 1_200_000}, 8
+"""The size of the finest level of a registration, and the points across its coarsest."""
+_AFFINE_STEPS = 6
+"""Few are needed, since the atlas and the target are both aligned to the template."""
+_ATLASES_PER_REPORT = 4
+_MAX_CACHED_PIXELS = 200_000
+"""The pyramids of larger atlases are not kept for the next target."""
+_SLAB_PIXELS = 1 << 19
+"""So many are resampled at once, which bounds the memory that their positions take."""
+_GOOD_QUANTILE = 0.75
+"""The atlas at this quantile of the correlations stands for the good ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +40,8 @@ class Warped:
 
 
 @lru_cache(maxsize=32)
-def _pyramid(atlas: Atlas, cells: tuple[float, ...]) -> list[Level]:
-    return textures(Level(atlas.image.astype(np.float32), atlas.grid), list(cells))
+def _pyramid(atlas: Atlas, steps: tuple[float, ...]) -> list[Level]:
+    return textures(Level(atlas.image.astype(np.float32), atlas.grid), list(steps))
 
 
 def warp_all(
@@ -42,33 +51,36 @@ def warp_all(
     deformable: bool = True,
 ) -> Solver[list[Warped]]:
     """Register each atlas to a target, starting from how both lie to the template."""
-    cells = cells_for(target.grid, _MOST_CELLS[target.values.ndim], 8)
-    fixed = textures(target, cells)
-    middle = max(len(cells) - 2, 0)
+    steps = cells_for(target.grid, _MAX_GRID_POINTS[target.values.ndim], _COARSEST_POINTS)
+    fixed = textures(target, steps)
+    middle = max(len(steps) - 2, 0)
     matcher = Matcher(fixed[middle], "affine")
 
-    def warp(atlas: Atlas) -> Warped:
-        moving = _pyramid(atlas, tuple(cells))
-        affine = matcher.refine(moving[middle], atlas.from_template.after(from_template.inverse), 6)
+    def register(atlas: Atlas) -> Warped:
+        moving = _pyramid(atlas, tuple(steps))
+        affine = matcher.refine(
+            moving[middle], atlas.from_template.after(from_template.inverse), _AFFINE_STEPS
+        )
         transform: Transform = affine
-        fit = matcher.fit(moving[middle], affine)
-        if deformable:  # a dense warp makes anything fit a little, so the affine's fit counts too
-            transform, closer = register_dense(fixed, moving, affine)
-            fit = (fit + closer) / 2
-        return Warped(atlas.name, *_carried(atlas, transform, target.grid), fit)
+        correlation = matcher.correlation(moving[middle], affine)
+        if deformable:  # a dense warp makes anything match a little, so the affine counts too
+            transform, dense_correlation = register_dense(fixed, moving, affine)
+            correlation = (correlation + dense_correlation) / 2
+        return Warped(atlas.name, *_resampled(atlas, transform, target.grid), correlation)
 
     warped: list[Warped] = []
-    for first in range(0, len(atlases), 4):
+    for first in range(0, len(atlases), _ATLASES_PER_REPORT):
         yield Progress(f"Registering atlas {first + 1} of {len(atlases)}", first / len(atlases))
-        warped += in_threads(warp, atlases[first : first + 4])
-    if target.values.size > 200_000:
+        warped += in_threads(register, atlases[first : first + _ATLASES_PER_REPORT])
+    if target.values.size > _MAX_CACHED_PIXELS:
         _pyramid.cache_clear()
     return warped
 
 
-def _carried(atlas: Atlas, transform: Transform, grid: Grid) -> tuple[Array, Array]:
+def _resampled(atlas: Atlas, transform: Transform, grid: Grid) -> tuple[Array, Array]:
     image, labels = np.empty(grid.shape, np.float16), np.empty(grid.shape, atlas.labels.dtype)
-    source, rows = atlas.image.astype(np.float32), max(1, _SLAB // int(np.prod(grid.shape[1:])))
+    source = atlas.image.astype(np.float32)
+    rows = max(1, _SLAB_PIXELS // int(np.prod(grid.shape[1:])))
     for row in range(0, grid.shape[0], rows):
         slab = (slice(row, min(row + rows, grid.shape[0])), *(slice(0, n) for n in grid.shape[1:]))
         positions = transform(grid.part(slab).positions())
@@ -77,7 +89,8 @@ def _carried(atlas: Atlas, transform: Transform, grid: Grid) -> tuple[Array, Arr
     return image, labels
 
 
-def sound(warped: Sequence[Warped]) -> list[Warped]:
-    """The atlases that registered: those that fit nearly as well as the better ones do."""
-    bar = 0.6 * float(np.quantile([atlas.fit for atlas in warped], 0.75))
-    return [atlas for atlas in warped if atlas.fit >= bar and atlas.labels.any()]
+def well_registered(warped: Sequence[Warped]) -> list[Warped]:
+    """The atlases that registered: those that match nearly as well as the better ones do."""
+    good = float(np.quantile([atlas.fit for atlas in warped], _GOOD_QUANTILE))
+    threshold = MIN_RELATIVE_CORRELATION * good
+    return [atlas for atlas in warped if atlas.fit >= threshold and atlas.labels.any()]

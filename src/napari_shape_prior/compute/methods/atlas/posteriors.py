@@ -7,6 +7,9 @@ import numpy as np
 from ...core.grid import Box
 from ...core.runtime import Array
 
+_TIE = np.float32(2e-3)
+"""Probabilities that differ by less are equal, but for the rounding of float16."""
+
 
 @dataclass(frozen=True, eq=False)
 class LabelPosteriors:
@@ -26,11 +29,11 @@ class LabelPosteriors:
                 out[box] += values if index else -values
         return np.clip(out, 0, 1, out=out)
 
-    def decided(self) -> tuple[Array, Array]:
+    def most_probable(self) -> tuple[Array, Array]:
         """The most probable label's index, and its probability. A tie goes to the lowest."""
         best = self.of(0)
         winner = np.zeros(self.shape, np.min_scalar_type(max(self.parts, default=0)))
         for k, (box, values) in sorted(self.parts.items()):
-            better = values > best[box] + np.float32(2e-3)  # beyond the rounding of float16
+            better = values > best[box] + _TIE
             winner[box][better], best[box][better] = k, values[better]
         return winner, best
