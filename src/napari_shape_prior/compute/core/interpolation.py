@@ -60,7 +60,7 @@ def interpolate_flat(
 def split_positions(at: Array, count: int, size: Array, corner: Array) -> None:
     """Split positions (3, n) into flat indices, and fractions that replace them.
 
-    ``size`` (3,) is the volume's shape. Apart from ``interpolate_batch``, this half is vectorised.
+    ``size`` (3,) is the volume's shape. Kept apart from ``interpolate_batch``, this is vectorised.
     """
     for i in range(count):
         corner[i] = 0

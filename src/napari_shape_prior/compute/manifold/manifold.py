@@ -22,7 +22,9 @@ _MIN_GAP = {"sobolev": 0.3, "symmetric-difference": 0.1, "hausdorff": 0.05}
 """For each metric, a distance that pixel noise alone can cause."""
 _KEPT_VOLUME = 0.9
 """A mean of distance functions that keeps less of the volume has erased a thin part."""
+_TYPICAL_QUANTILE = 0.95
 _BENDING = 0.5
+"""In radii: the flexibility with which one example is bent onto another."""
 _BENDING_REACHES = (8, 4, 2, 1, 0.5)
 """In inradii. Thin examples of one simplex may lie several widths apart."""
 
@@ -43,8 +45,8 @@ class Manifold:
     @classmethod
     def fit(cls, fields: Array, grid: Grid, options: EmbeddingOptions) -> "Manifold":
         """Section 2.2."""
-        described = _described(fields, grid, options.metric)
-        distances = metrics.distances(described, described, options.metric)
+        features = _features_of(fields, grid, options.metric)
+        distances = metrics.distances(features, features, options.metric)
         embedding = Embedding.fit(
             distances,
             width=options.kernel_width,
@@ -55,7 +57,7 @@ class Manifold:
 
     @cached_property
     def _features(self) -> Array:
-        return _described(self.fields, self.grid, self.metric)
+        return _features_of(self.fields, self.grid, self.metric)
 
     def distances_between(self, rows: Array, columns: Array) -> Array:
         """Section 2.1: the distances (rows, columns) between examples."""
@@ -77,7 +79,9 @@ class Manifold:
 
     def novelty(self, distances: Array) -> Array:
         """The distance to the nearest example, as a multiple of what 95% of examples stay under."""
-        return distances.min(1) / max(float(np.quantile(self.gaps, 0.95)), _MIN_GAP[self.metric])
+        return distances.min(1) / max(
+            float(np.quantile(self.gaps, _TYPICAL_QUANTILE)), _MIN_GAP[self.metric]
+        )
 
     def neighbourhoods(self, distances: Array) -> list[tuple[Array, Array]]:
         """Sections 3.1 and 3.2: for each row of distances, the examples N and their weights Λ."""
@@ -96,15 +100,15 @@ class Manifold:
             return mean
         ndim, count = len(grid.shape), len(fields)
         heaviest = Templates.single(fields[weights.argmax()], grid, _BENDING)
-        at_rest = heaviest.place(
+        unmoved = heaviest.place(
             np.zeros(count, int), np.tile(np.eye(ndim), (count, 1, 1)), np.zeros((count, ndim))
         )
-        bent = fit_outlines(at_rest, [SignedDistance(f, grid) for f in fields], _BENDING_REACHES)
+        bent = fit_outlines(unmoved, [SignedDistance(f, grid) for f in fields], _BENDING_REACHES)
         linear, shift, bend = (
             floats(np.tensordot(weights, part, 1)[None])
             for part in (bent.linear, bent.shift, bent.bend)
         )
-        between = Placements(heaviest, bent.exemplar[:1], linear, shift, at_rest.blend[:1], bend)
+        between = Placements(heaviest, bent.exemplar[:1], linear, shift, unmoved.blend[:1], bend)
         return between.render(0, grid)
 
     def shape_at(self, point: Array) -> Array:
@@ -129,6 +133,6 @@ class Manifold:
         )
 
 
-def _described(fields: Array, grid: Grid, metric: str) -> Array:
-    some = fields[:, *[slice(None, None, _STRIDE)] * len(grid.shape)]
-    return metrics.features(some, _STRIDE * grid.step[0], metric)
+def _features_of(fields: Array, grid: Grid, metric: str) -> Array:
+    subsample = fields[:, *[slice(None, None, _STRIDE)] * len(grid.shape)]
+    return metrics.features(subsample, _STRIDE * grid.step[0], metric)

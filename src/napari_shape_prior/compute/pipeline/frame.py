@@ -18,6 +18,7 @@ from .tiles import SIDE, tiled
 _MANY_STARTS = 600
 """Around fewer starts, a method reads only what it needs, and tiles would gain nothing."""
 _MIN_TILES = 2.5
+"""An image of fewer tiles is segmented whole: their margins would cost more than they save."""
 
 
 def segment_frame(

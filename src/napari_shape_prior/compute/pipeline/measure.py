@@ -14,13 +14,21 @@ from ..core.runtime import Array, kernel
 from ..shapes.distance import SignedDistance, mask_to_level_set, surface_of
 from ..shapes.polygons import arc_lengths, rings_of
 
+_MIN_DEPTH = 0.1
+"""In inradii. Added to the depth, so that the midline can reach the boundary at a finite cost."""
+_MIDLINE_STRIDE = 5
+"""The midline keeps about one in so many grid points, so that pixel stairs add no length."""
+_MIN_FIT_SPREAD, _MIN_ATYPICALITY_SPREAD = 0.02, 0.15
+"""Floors of the interquartile ranges, so that no object stands out among nearly equal ones."""
+
 
 def measure(image: Image, item: Object, axes: str = "") -> dict[str, float]:
     """Size, boundary, midline, position and mean intensities, named with their units.
 
     ``axes`` names those of the image, if they are not in the order z, y, x.
     """
-    unit, pixel, ndim = image.length_unit, image.pixel or 1.0, image.ndim
+    unit, ndim = image.length_unit, image.ndim
+    pixel = image.pixel or 1.0
     spacing = image.spacing * pixel
     if ndim == 2:
         level = mask_to_level_set(np.pad(item.mask, 2))
@@ -28,10 +36,11 @@ def measure(image: Image, item: Object, axes: str = "") -> dict[str, float]:
     else:
         vertices, faces = surface_of(item)
         boundary = mesh_surface_area(vertices * spacing, faces)
-    line = item.curve * image.spacing if item.curve is not None and not item.closed else None
-    length = arc_lengths(midline(SignedDistance.of(item, image.spacing)) if line is None else line)[
-        -1
-    ]
+    if item.curve is not None and not item.closed:
+        line = item.curve * image.spacing
+    else:
+        line = midline(SignedDistance.of(item, image.spacing))
+    length = arc_lengths(line)[-1]
     centre = (np.argwhere(item.mask).mean(0) + bounds(item.box)[0]) * spacing
     centres = dict(zip(axes.lower() or "zyx"[-ndim:], centre))
     pixels = np.asarray(image.data[item.box])[item.mask]
@@ -47,62 +56,65 @@ def measure(image: Image, item: Object, axes: str = "") -> dict[str, float]:
 
 
 def midline(shape: SignedDistance) -> Array:
-    """The path between a shape's two farthest ends that keeps to its middle."""
+    """Positions (n, ndim) along the middle of a shape, between its two farthest ends."""
     depth = as_volume(np.pad(np.maximum(-shape.phi, 0), 1))
-    ndim, strides = shape.phi.ndim, np.array(depth.strides) // depth.itemsize
+    ndim = shape.phi.ndim
+    strides = np.array(depth.strides) // depth.itemsize
     moves = np.indices((3,) * ndim).reshape(ndim, -1).T - 1
     moves = moves[moves.any(1)]
-    offsets, lengths = (
-        as_triples(moves).astype(np.int64) @ strides,
-        np.linalg.norm(moves * shape.grid.step, axis=1),
-    )
-    inside, before = depth.ravel() > 0, np.empty(depth.size, np.int64)
+    offsets = as_triples(moves).astype(np.int64) @ strides
+    lengths = np.linalg.norm(moves * shape.grid.step, axis=1)
+    inside = depth.ravel() > 0
+    before = np.empty(depth.size, np.int64)
     ends = [int(depth.argmax())]
     for _ in range(2):
-        ends.append(_spread(inside.astype(np.float64), ends[-1], offsets, lengths, before))
-    _spread(
-        inside / (depth.ravel() + np.float64(0.1 * shape.inradius)),
-        ends[1],
-        offsets,
-        lengths,
-        before,
-    )
+        ends.append(_dijkstra(inside.astype(np.float64), ends[-1], offsets, lengths, before))
+    cost = inside / (depth.ravel() + np.float64(_MIN_DEPTH * shape.inradius))
+    _dijkstra(cost, ends[1], offsets, lengths, before)
     path = [ends[2]]
     while path[-1] != ends[1]:
         path.append(before[path[-1]])
     points = shape.grid.positions(np.transpose(np.unravel_index(path, depth.shape))[:, -ndim:] - 1)
-    few = points[
-        np.linspace(0, len(path) - 1, len(path) // 5 + 2).round().astype(int)
-    ]  # no pixel stairs
-    for end, inner in ((0, 1), (-1, -2)):  # the ends are cells; go on to the boundary
-        onward = few[end] - few[inner]
-        few[end] -= shape.at(few[end][None]) * onward / (np.linalg.norm(onward) or 1)
-    return few
+    count = len(path) // _MIDLINE_STRIDE + 2
+    vertices = points[np.linspace(0, len(path) - 1, count).round().astype(int)]
+    for end, inner in ((0, 1), (-1, -2)):  # the ends are grid points; go on to the boundary
+        onward = vertices[end] - vertices[inner]
+        vertices[end] -= shape.at(vertices[end][None]) * onward / (np.linalg.norm(onward) or 1)
+    return vertices
 
 
 @kernel
-def _spread(cost: Array, source: int, offsets: Array, lengths: Array, before: Array) -> int:
-    """Dijkstra's search over the cells of positive cost. Returns the one that is reached last."""
+def _dijkstra(cost: Array, source: int, offsets: Array, lengths: Array, before: Array) -> int:
+    """Shortest paths (Dijkstra, 1959) over a flat grid. Returns the index that is reached last.
+
+    A move adds one of ``offsets`` to the index, and costs its length times the ``cost`` where it
+    ends. Points of zero cost are closed, and must line the grid. ``before`` gets the predecessors.
+    """
     best = np.full(len(cost), np.inf)
-    best[source], queue, last = 0.0, [(0.0, source)], source
+    best[source] = 0.0
+    queue = [(0.0, source)]
+    last = source
     while queue:
-        distance, cell = heapq.heappop(queue)
-        if distance == best[cell]:
-            last = cell
+        distance, index = heapq.heappop(queue)
+        if distance == best[index]:
+            last = index
             for k in range(len(offsets)):
-                other = cell + offsets[k]
+                other = index + offsets[k]
                 new = distance + lengths[k] * cost[other]
                 if cost[other] > 0 and new < best[other]:
-                    best[other], before[other] = new, cell
+                    best[other], before[other] = new, index
                     heapq.heappush(queue, (new, other))
     return last
 
 
 def doubts(fit: Sequence[float] | Array, atypicality: Sequence[float] | Array) -> Array:
-    """How much each object deserves a look: how far it stands out from the rest in either score."""
+    """The review priority (n,): how far each score is worse than the median, summed."""
     total = np.zeros(len(fit))
-    for badness, least in ((-np.asarray(fit, float), 0.02), (np.asarray(atypicality, float), 0.15)):
+    for badness, min_spread in (
+        (-np.asarray(fit, float), _MIN_FIT_SPREAD),
+        (np.asarray(atypicality, float), _MIN_ATYPICALITY_SPREAD),
+    ):
         if np.isfinite(badness).any():
             low, middle, high = np.nanquantile(badness, [0.25, 0.5, 0.75])
-            total += np.nan_to_num(np.maximum(badness - middle, 0)) / max(high - low, least)
+            total += np.nan_to_num(np.maximum(badness - middle, 0)) / max(high - low, min_spread)
     return total

@@ -15,7 +15,13 @@ from ..core.runtime import Array
 from ..shapes.starts import Start
 
 SIDE = {2: 1024, 3: 128}
-"""Of a tile, in the cells that appearance looks at."""
+"""Of a tile, in steps of the grid that the model works on."""
+_ALIGNMENT = 64
+"""Tiles begin at multiples of so many steps, so that they share the grid of every pyramid level."""
+_SEAM_WIDTH = 0.1
+"""Of the margin: a tile also keeps the objects whose middle lies this far beyond it."""
+_MIN_DUPLICATE_OVERLAP = 0.6
+"""Two objects that share more of the smaller one's pixels are one."""
 
 
 class _Crop:
@@ -34,7 +40,7 @@ def _tiles(shape: tuple[int, ...], side: Array) -> Iterator[Box]:
         yield tuple(slice(a, min(a + s, n)) for a, s, n in zip(low, side.tolist(), shape))
 
 
-def _holds(box: Box, pixel: Array) -> bool:
+def _contains(box: Box, pixel: Array) -> bool:
     return all(s.start <= p < s.stop for s, p in zip(box, pixel))
 
 
@@ -48,13 +54,14 @@ def tiled(
 ) -> Solver[Result]:
     """Each tile is solved with a ``margin``, and keeps the objects whose middle lies in it.
 
-    Near a seam both tiles keep an object, and the one that saw more around it prevails.
+    Near a seam both tiles keep an object, and the one that saw more around it prevails. ``step``,
+    that of the model's grid, and ``margin`` are lengths. If ``exclusive``, objects do not overlap.
     """
-    unit = 64 * image.stride(step)  # tiles then share the cells of every pyramid level
-    side = (
-        np.maximum(np.round(SIDE[image.ndim] * step / image.spacing / unit), 1).astype(int) * unit
-    )
-    halo, image = np.ceil(margin / image.spacing / unit).astype(int) * unit, image.surveyed()
+    unit = _ALIGNMENT * image.stride(step)
+    units_across = np.maximum(np.round(SIDE[image.ndim] * step / image.spacing / unit), 1)
+    side = units_across.astype(int) * unit
+    halo = np.ceil(margin / image.spacing / unit).astype(int) * unit
+    image = image.surveyed()
     places = np.array([np.round(start.position / image.spacing) for start in starts or []])
     tiles = list(_tiles(image.shape, side))
     found: list[tuple[float, int, Object]] = []
@@ -62,30 +69,33 @@ def tiled(
     for number, tile in enumerate(tiles):
         outer = pad_box(tile, halo, image.shape)
         low, high = bounds(outer)
-        begun = own = None
+        tile_starts = labels = None
         if starts is not None:
             near = np.flatnonzero(((places >= low) & (places < high)).all(1)).tolist()
-            own = {starts[k].label for k in near if _holds(tile, places[k])}
-            begun = [replace(starts[k], item=starts[k].item.moved(-low)) for k in near]
-            if not own:
+            labels = {starts[k].label for k in near if _contains(tile, places[k])}
+            tile_starts = [replace(starts[k], item=starts[k].item.moved(-low)) for k in near]
+            if not labels:
                 continue
-        steps = solve(replace(image, data=_Crop(image.data, outer)), begun)
+        steps = solve(replace(image, data=_Crop(image.data, outer)), tile_starts)
         result = yield from shown_as(
             steps, f"Tile {number + 1} of {len(tiles)}", number / len(tiles)
         )
         problems += result.problems
         for item in (item.moved(low) for item in result.objects):
-            middle, (first, last) = np.mean(bounds(item.box), 0), bounds(tile)
+            middle = np.mean(bounds(item.box), 0)
+            first, last = bounds(tile)
             inset = min((middle - first).min(), (last - middle).min())
-            if item.label in own if own else inset > -0.1 * halo.min():
+            is_kept = item.label in labels if labels else inset > -_SEAM_WIDTH * halo.min()
+            if is_kept:
                 found.append((-inset, len(found), item))
     objects = [item for _, _, item in sorted(found)]
     if starts is None:
-        objects = sorted(_once(objects), key=lambda item: tuple(np.mean(bounds(item.box), 0)))
+        objects = sorted(
+            _without_duplicates(objects), key=lambda item: tuple(np.mean(bounds(item.box), 0))
+        )
         objects = [replace(item, label=label) for label, item in enumerate(objects, 1)]
-    objects = (
-        [item for item in without_overlap(objects) if item.mask.any()] if exclusive else objects
-    )
+    if exclusive:
+        objects = [item for item in without_overlap(objects) if item.mask.any()]
     return Result(
         image.shape,
         tuple(sorted(objects, key=lambda item: item.label)),
@@ -93,10 +103,12 @@ def tiled(
     )
 
 
-def _once(objects: list[Object]) -> list[Object]:
+def _without_duplicates(objects: list[Object]) -> list[Object]:
     """Drop each object that is mostly the same as an earlier one."""
-    again = set()
+    duplicates = set()
     for i, j, both in overlapping(objects):
-        if i not in again and both.sum() > 0.6 * min(objects[i].mask.sum(), objects[j].mask.sum()):
-            again.add(j)
-    return [item for k, item in enumerate(objects) if k not in again]
+        if i not in duplicates and both.sum() > _MIN_DUPLICATE_OVERLAP * min(
+            objects[i].mask.sum(), objects[j].mask.sum()
+        ):
+            duplicates.add(j)
+    return [item for k, item in enumerate(objects) if k not in duplicates]

@@ -32,20 +32,20 @@ def follow(
         objects = (*done, *(replace(item, frame=frame) for item in found.objects))
         return Result(found.shape, objects, tuple(problems), len(frames))
 
-    def restate(frame: int, state: Progress) -> Progress:
-        preview = state.preview
-        fraction = (frame + state.fraction) / len(frames)
+    def overall(frame: int, progress: Progress) -> Progress:
+        preview = progress.preview
+        fraction = (frame + progress.fraction) / len(frames)
         return Progress(f"Frame {frame}", fraction, preview and (lambda: joined(frame, preview())))
 
     for frame, image in enumerate(frames):
-        begun = None
+        frame_starts = None
         if starts is not None:
             carried |= {s.label: s for s in starts if (s.item.frame or 0) == frame}
-            begun = [carried[label] for label in sorted(carried)]
-            if not begun:
+            frame_starts = [carried[label] for label in sorted(carried)]
+            if not frame_starts:
                 continue
         try:
-            found = yield from relay(solve(image, begun), partial(restate, frame))
+            found = yield from relay(solve(image, frame_starts), partial(overall, frame))
         except ValueError as error:
             errors.append(error)
             problems.append(f"Frame {frame} was left out: {error}")
@@ -65,6 +65,7 @@ def follow(
 
 
 def _renumbered(objects: list[Object], before: list[Object], ever: list[Object]) -> list[Object]:
+    """Objects take the labels of those that they overlap ``before``, or else unused ones."""
     labels = {k: before[old].label for k, old in best_overlaps(before, objects).items()}
     fresh = iter(range(max((item.label for item in ever), default=0) + 1, 1 << 62))
     return [replace(item, label=labels.get(k) or next(fresh)) for k, item in enumerate(objects)]
