@@ -51,7 +51,8 @@ class Atlas:
         (archive / "from_template").put(linear=transform.linear, shift=transform.shift)
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int, values: int) -> "Atlas":
+    def read(cls, archive: Archive, descriptor_shape: tuple[int, ...], values: int) -> "Atlas":
+        ndim = len(descriptor_shape)
         image, transform = archive.array("image", *[None] * ndim), archive / "from_template"
         return cls(
             archive.text("name"),
@@ -59,7 +60,7 @@ class Atlas:
             archive.indices("labels", *image.shape, below=values),
             Grid.read(archive / "grid", image.shape),
             Affine(transform.array("linear", ndim, ndim), transform.array("shift", ndim)),
-            archive.any_array("descriptor"),
+            archive.array("descriptor", *descriptor_shape),
         )
 
 
@@ -85,11 +86,13 @@ class AtlasSet:
     @classmethod
     def read(cls, archive: Archive, ndim: int) -> "AtlasSet":
         values, template = archive.array("label_values", None, of=int), archive / "template"
-        atlases = tuple(Atlas.read(own, ndim, len(values)) for own in archive.parts("atlases"))
-        archive.require(bool(atlases), "atlases")
         image = template.array("image", *[None] * ndim)
         mean = Level(image, Grid.read(template / "grid", image.shape))
-        return cls(atlases, values, mean, template.number("correlation"))
+        empty = cls((), values, mean, template.number("correlation"))
+        shape = empty._descriptor_grid.shape
+        atlases = tuple(Atlas.read(own, shape, len(values)) for own in archive.parts("atlases"))
+        archive.require(bool(atlases), "atlases")
+        return replace(empty, atlases=atlases)
 
     @cached_property
     def _steps(self) -> list[float]:
@@ -99,6 +102,11 @@ class AtlasSet:
     def _pyramid(self) -> list[Level]:
         return textures(self.template, self._steps)
 
+    @property
+    def _descriptor_grid(self) -> Grid:
+        """That of the template's second finest level."""
+        return self._pyramid[max(len(self._steps) - 2, 0)].grid
+
     def align(self, image: Image) -> tuple[Affine, float, Level]:
         """From the template to an image, its correlation, and the image's overview."""
         view = overview(image, self._steps[-1])
@@ -107,11 +115,9 @@ class AtlasSet:
 
     def descriptor_of(self, view: Level, from_template: Affine) -> Array:
         """An overview's local contrast on a coarse grid of the template."""
-        level = self._pyramid[max(len(self._steps) - 2, 0)]
-        coarse = view.coarser(float(level.grid.step.min())).contrast()
-        return warp(coarse.values, coarse.grid, from_template(level.grid.positions())).astype(
-            np.float16
-        )
+        grid = self._descriptor_grid
+        coarse = view.coarser(float(grid.step.min())).contrast()
+        return warp(coarse.values, coarse.grid, from_template(grid.positions())).astype(np.float16)
 
     def nearest(self, descriptor: Array) -> list[Atlas]:
         """The atlases, the most similar first."""
