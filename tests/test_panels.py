@@ -172,6 +172,7 @@ def test_the_inferred_parts_come_as_points_on_a_scaled_image(viewer, dock, press
     assert np.median(np.linalg.norm((world - (30, 0)) / 2 - hidden, axis=1)) < 9
     assert set(points.features["label"]) == {1}
     assert panel.starts.value is start
+    assert points not in dock("Manifold trainer").examples.labels.values
 
 
 def test_opening_the_panels_does_not_import_torch():

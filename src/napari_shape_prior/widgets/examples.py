@@ -18,6 +18,11 @@ def is_input(layer: Any) -> bool:
     return not is_example(layer) and not {RESULT, DERIVED} & layer.metadata.keys()
 
 
+def _may_be_outlines(layer: Any) -> bool:
+    """Previews and the marks of inferred parts are no examples."""
+    return of_kind("Labels", "Shapes", "Points")(layer) and DERIVED not in layer.metadata
+
+
 class Examples(QTabWidget):
     def __init__(self, panel: Panel, shapes_alone: bool = False) -> None:
         super().__init__()
@@ -39,7 +44,7 @@ class Examples(QTabWidget):
         self.labels = layers.add(
             LayerChoice(
                 viewer,
-                of_kind("Labels", "Shapes", "Points"),
+                _may_be_outlines,
                 "",
                 lambda layer: self._preferred(layer, viewer),
             ),
