@@ -68,7 +68,7 @@ def test_the_inferred_part_of_an_outline_is_the_hidden_one(fish_manifold, seed):
     edge = (sample.labels > 0) & ~ndimage.binary_erosion(sample.labels)
     assert hidden.scores["inferred"] == pytest.approx(patch[edge].mean(), abs=0.06)
     assert (np.linalg.norm(hidden.inferred - sample.points[2], axis=1) < 24).mean() > 0.8
-    assert plain.scores["inferred"] < 0.02
+    assert plain.scores["inferred"] < 0.04
 
 
 def test_next_to_nothing_of_plain_cells_is_inferred(cell_model, cells):

@@ -139,13 +139,13 @@ class Folder(RuleBasedStateMachine):
         self.spacing = spacing
         self.run(kill)
 
-    @rule(image=PICTURE)
+    @rule(picture=PICTURE)
     def rename(self, picture):
         new = f"p{len(self.picture_of)}"
         self.study.rename(self.names[picture], new)
         self.names[picture], self.picture_of[new] = new, picture
 
-    @rule(image=PICTURE)
+    @rule(picture=PICTURE)
     def bring_a_second_plate(self, picture):
         name = self.names[picture]
         if ResultsFolder(self.study.out).record(name) and (self.study.out / f"{name}.tif").exists():
@@ -160,7 +160,7 @@ class Folder(RuleBasedStateMachine):
             path.write_bytes(before + b"my note\r\n")
             self.saved_by_user(path, before)
 
-    @rule(image=PICTURE)
+    @rule(picture=PICTURE)
     def accept(self, picture):
         if (sheet := self.opened(picture)) and sheet.result.objects:
             label, rows = sheet.result.objects[0].label, sheet.rows
@@ -199,7 +199,7 @@ class Outlines(Folder):
             elif (side := self.sides[picture][label]) is not None:
                 assert sizes.get(label, 0) == side**2
 
-    @rule(image=PICTURE, pattern=st.sampled_from(list(EDITORS)), side=SIDE)
+    @rule(picture=PICTURE, pattern=st.sampled_from(list(EDITORS)), side=SIDE)
     def edit_a_file(self, picture, pattern, side):
         names = [name for name, own in self.picture_of.items() if own == picture]
         paths = [self.study.out / pattern.format(name) for name in names]
@@ -210,7 +210,7 @@ class Outlines(Folder):
             self.saved_by_user(path, before)
             self.corrected(picture, label, side)
 
-    @rule(image=PICTURE, side=SIDE, kill=KILL, undo=st.booleans())
+    @rule(picture=PICTURE, side=SIDE, kill=KILL, undo=st.booleans())
     def paint_or_delete(self, picture, side, kill, undo):
         if (sheet := self.opened(picture)) and (label := self.untouched(picture)):
             labels, rows = with_square(sheet.result.labels, label, side), sheet.rows
