@@ -74,7 +74,7 @@ def test_refinement_recovers_a_pose_although_a_fifth_of_the_boundary_is_wrong(pl
         return offset + 6 * is_wrong, np.ones_like(offset)
 
     reaches = np.array([4, 2, 1, 0.5, 0.5, 0.5])[:, None]
-    found = fitting.refine(placed, observe, reaches, give=0)
+    found = fitting.refine(placed, observe, reaches, bend_scale=0)
     assert np.abs(placed.boundary - truth.boundary).max() > 2
     assert np.abs(found.boundary - truth.boundary).max() < 0.2
 
@@ -90,7 +90,7 @@ def test_the_cholesky_solve_equals_numpy(size, random):
 
 @pytest.mark.parametrize("edge", [-0.4, -0.125, 0.0, 0.3])
 def test_the_peak_of_a_profile_lies_on_its_edge(edge):
-    profile = 1 / (1 + np.exp((fitting.TICKS - edge) / 0.08))
+    profile = 1 / (1 + np.exp((fitting.NORMAL_OFFSETS - edge) / 0.08))
     offset, weight = fitting.peak(profile[None, :, None], np.array([10.0]))
     assert offset[0, 0] == pytest.approx(10 * edge, abs=0.4)
     assert weight[0, 0] > 0.8
@@ -98,6 +98,6 @@ def test_the_peak_of_a_profile_lies_on_its_edge(edge):
 
 @pytest.mark.parametrize(("level", "direction"), [(1, 1), (0, -1)])
 def test_a_flat_profile_points_towards_the_boundary(level, direction):
-    profile = np.full((1, len(fitting.TICKS), 1), level)
+    profile = np.full((1, len(fitting.NORMAL_OFFSETS), 1), level)
     offset, weight = fitting.peak(profile, np.array([10.0]), balloon=0.2)
     assert (offset[0, 0], weight[0, 0]) == pytest.approx((10 * direction, 0.2), abs=1e-3)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..compute.core.examples import Example, as_instances, names_structures
 from ..compute.core.options import AppearanceOptions
-from ..compute.core.progress import Solver, finish, shown_as
+from ..compute.core.progress import Solver, as_one_step, finish
 from ..compute.core.results import Object, Result, without_overlap
 from ..compute.methods.registry import CONTOURS, METHODS, PLANAR_WAYS
 from ..compute.pipeline.frame import segment_frame
@@ -148,7 +148,7 @@ def _compared(examples: list[Example], appearance: AppearanceOptions) -> Solver[
                 steps = _fold(
                     own, rest, examples[fold::folds][:_MOST_JUDGED], structures, appearance
                 )
-                yield from shown_as(
+                yield from as_one_step(
                     steps, f"Trying {method or 'no model'}", (number + fold / tried) / len(methods)
                 )
         except ValueError as error:

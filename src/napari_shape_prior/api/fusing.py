@@ -44,7 +44,7 @@ class Fusion(Result):
         values = self.details.values.tolist()
         if label not in values:
             raise ValueError(f"There is no label {label}. The values are {values}.")
-        return self._whole(self.details.fused.beliefs.of(values.index(label)), label == 0)
+        return self._whole(self.details.fused.posteriors.of(values.index(label)), label == 0)
 
     @property
     def performance(self) -> Array | None:

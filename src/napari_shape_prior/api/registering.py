@@ -13,7 +13,7 @@ from ..compute.core.runtime import Array
 from ..compute.methods.atlas.library import overview
 from ..compute.registration.dense import register_dense
 from ..compute.registration.linear import register_linear
-from ..compute.registration.texture import cells_for, textures
+from ..compute.registration.texture import contrast_pyramid, pyramid_steps
 from ..compute.registration.transforms import Affine, Transform, through_landmarks, warp
 from ..files.units import converted
 from .images import Layout, Source, source_of
@@ -76,9 +76,11 @@ def register(
         )
         return Registration(through_landmarks(ours, theirs, transform), first, second, np.nan)
     grid = Grid.over(first.box, first.spacing)
-    cells = cells_for(grid, _MOST_CELLS)
+    cells = pyramid_steps(grid, _MOST_CELLS)
     with serial_blas():
-        pyramids = [textures(overview(picture, cells[-1]), cells) for picture in (first, second)]
+        pyramids = [
+            contrast_pyramid(overview(picture, cells[-1]), cells) for picture in (first, second)
+        ]
         linear = transform if transform in _KINDS[:2] else "affine"
         found: Transform
         found, fit = register_linear(pyramids[0], pyramids[1], linear, _by_headers(*sources))

@@ -10,12 +10,12 @@ import numpy as np
 from ..compute.core.image import Image
 from ..compute.core.options import Options
 from ..compute.core.orientation import Reorientation
-from ..compute.core.progress import Progress, Solver, finish, relay
+from ..compute.core.progress import Progress, Solver, finish, map_progress
 from ..compute.core.results import Result
 from ..compute.core.runtime import Array
 from ..compute.methods.registry import CONTOURS, METHODS
 from ..compute.pipeline.frame import segment_frame
-from ..compute.pipeline.timelapse import follow
+from ..compute.pipeline.timelapse import segment_timelapse
 from ..compute.shapes.starts import Start
 from ..files.models import Model, load
 from ..layers.reading import Drawing
@@ -160,9 +160,11 @@ def segmenting(
             if not begun:
                 raise ValueError("The starts are empty. Click or outline at least one object.")
         steps = (
-            follow(frames, begun, one, not structures) if source.timed else one(frames[0], begun)
+            segment_timelapse(frames, begun, one, not structures)
+            if source.timed
+            else one(frames[0], begun)
         )
-        result = yield from relay(steps, restate)
+        result = yield from map_progress(steps, restate)
         if begun and not result.objects:
             raise ValueError(" ".join(result.problems[:3]))
         return placed(result)

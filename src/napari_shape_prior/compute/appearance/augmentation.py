@@ -23,7 +23,7 @@ _MIN_ROTATION, _ROTATION_SHARE = 0.3, 0.6
 """Upright objects are turned by at least so many radians, or this share of their own range."""
 _SCALE, _STRETCH = 0.26, 0.08
 """The largest logarithms of the change in scale, and of that along one axis."""
-_GAIN, _GAMMA, _OFFSET = 0.22, 0.13, 0.06
+_GAIN, _GAMMA, _OFFSET = 0.22, 0.13, 0.09
 """Standard deviations: of the logarithms of gain and gamma, and of the offset."""
 _NOISY_SHARE, _MAX_NOISE = 0.15, 0.1
 

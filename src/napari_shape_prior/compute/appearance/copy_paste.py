@@ -57,7 +57,7 @@ def paste_objects(
     pixels += background.reshape(-1, *[1] * len(shape))
     items = without_overlap(items)
     return replace(
-        image, data=np.moveaxis(pixels, 0, -1), fixed_intensity_range=image.levels(box)
+        image, data=np.moveaxis(pixels, 0, -1), fixed_intensity_range=image.intensity_range(box)
     ), [
         replace(annotation, item=item, shape=SignedDistance.of(item, image.spacing))
         for annotation, item in zip(kept, items)

@@ -77,7 +77,7 @@ def with_typical_range(image: Image, box: Box, step: float) -> Image:
         area = box_between((low + high) / 2 - half, (low + high) / 2 + half, image.shape)
         channels, grid = image.read(area, image.stride(step))
         patches, patch_step = (channels,), grid.step
-    ranges = image.levels(box).copy()
+    ranges = image.intensity_range(box).copy()
     for number, (floor, _, _, ceiling) in enumerate(ranges):
         surveyed = [np.clip(patch[number], floor, ceiling) for patch in patches]
         ranges[number, 1:3] = typical_range(surveyed, patch_step / step)

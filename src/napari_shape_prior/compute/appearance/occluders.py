@@ -72,7 +72,7 @@ def with_occluders(annotated: AnnotatedImage, seed: int) -> AnnotatedImage:
     """A copy of the box with an occluder on each held-out object."""
     random, image, corner = np.random.default_rng(seed), annotated.image, bounds(annotated.box)[0]
     channels, grid = image.read(annotated.box)
-    dark, bright = image.levels(annotated.box)[:, 1:3].T.reshape(2, -1, *[1] * image.ndim)
+    dark, bright = image.intensity_range(annotated.box)[:, 1:3].T.reshape(2, -1, *[1] * image.ndim)
     moved = []
     for annotation in annotated.annotations:
         shape = annotation.shape

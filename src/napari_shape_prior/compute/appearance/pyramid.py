@@ -17,7 +17,7 @@ DEPTH = 8
 def normalised(image: Image, box: Box, stride: Array | None = None) -> tuple[Array, Grid]:
     """Read a box with each channel's dark at 0 and its bright at 1, and without hot pixels."""
     channels, grid = image.read(box, stride)
-    for channel, (floor, dark, bright, ceiling) in zip(channels, image.levels(box)):
+    for channel, (floor, dark, bright, ceiling) in zip(channels, image.intensity_range(box)):
         np.clip(channel, floor, ceiling, out=channel)
         channel -= dark
         channel /= (bright - dark) or 1

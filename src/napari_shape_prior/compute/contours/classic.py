@@ -60,7 +60,9 @@ class GrownStart:
     growth: Growth | None
 
 
-def sow(image: Image, starts: Sequence[Start], force: str, compete: bool) -> Iterator[GrownStart]:
+def grow_starts(
+    image: Image, starts: Sequence[Start], force: str, compete: bool
+) -> Iterator[GrownStart]:
     """Grow every start in the way that suits a force. If they ``compete``, they do not overlap."""
     positions = positions_of(starts)
     methods = ("region", "edges") if force in _BY_REGION else ("edges", "region")
@@ -127,14 +129,14 @@ class ImageForces:
     def _force(self, contour: Contour, growth: Growth | None) -> Force:
         options, grid = self.options, contour.grid
         kind = options.force
-        intensity = growth.tone if growth else None
+        intensity = growth.intensity if growth else None
 
         if kind == "auto":
             kind = "edges" if growth and not intensity else "local-region"
         channels = contour.window.read()
         length = options.smoothing * grid.step.min()
         if kind in _BY_REGION:
-            propagation, sigma = region_push(channels, contour, intensity, kind == "local-region")
+            propagation, sigma = region_speed(channels, contour, intensity, kind == "local-region")
             propagation += np.float32(options.balloon)
             np.clip(propagation, -1, 1, out=propagation)
             force = Force(propagation, (_REGION_CURVATURE + sigma) * length)
@@ -146,7 +148,7 @@ class ImageForces:
         return force
 
 
-def region_push(
+def region_speed(
     channels: Array, contour: Contour, intensity: IntensityModel | None, local: bool
 ) -> tuple[Array, float]:
     """The region term of Chan and Vese (2001), as an outward speed on the contour's grid.

@@ -41,7 +41,7 @@ def evolve_contours(field: ForceField, move: Mover) -> Generator[list[Contour], 
             move,
             [before[k] for k in moving],
             field.forces(before, moving),
-            cells=before[moving[0]].phi.size,
+            pixels=before[moving[0]].phi.size,
         )
         travelled = [k for k, new in zip(moving, moved) if _has_travelled(before[k], new)]
         for k, new in zip(moving, moved):

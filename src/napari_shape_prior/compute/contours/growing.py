@@ -87,13 +87,13 @@ class IntensityModel:
 class Growth:
     """A first outline: the mask ``region`` in a window. Other starts reached ``foreign`` first.
 
-    ``tone`` is None for an object that was found by its edges alone.
+    ``intensity`` is None for an object that was found by its edges alone.
     """
 
     window: Window
     region: Array
     foreign: Array | None
-    tone: IntensityModel | None
+    intensity: IntensityModel | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from ..core.progress import Progress, Solver
 from ..core.results import Object, Result, overlapping, union, without_overlap
 from ..core.runtime import Array
 from ..shapes.starts import Start
-from .classic import GrownStart, ImageForces, sow
+from .classic import GrownStart, ImageForces, grow_starts
 from .contour import Contour
 from .evolution import ForceField, Mover, evolve_contours
 from .filament import trace
@@ -64,7 +64,7 @@ def topology_of(options: ContourOptions) -> str:
     return options.topology if isinstance(options, LevelSetOptions) else "free"
 
 
-def watched(
+def evolve_with_progress(
     field: ForceField, move: Mover, preview: Callable[[list[Contour]], Result]
 ) -> Solver[list[Contour]]:
     """Evolve contours to convergence, reporting progress and a preview after each round."""
@@ -124,7 +124,7 @@ def segment(
         starts = [start for start in starts if not start.is_open]
 
     grown_starts: list[GrownStart] = []
-    for grown in sow(image, starts, options.force, topology != "merge"):
+    for grown in grow_starts(image, starts, options.force, topology != "merge"):
         yield Progress("Growing the starts", 0.5 * len(grown_starts) / len(starts))
         if grown.growth or not grown.start.is_click or options.begin == "as-drawn":
             grown_starts.append(grown)
@@ -132,7 +132,7 @@ def segment(
             problems.append(_nothing_found(image, grown.start))
     as_drawn = options.begin == "as-drawn" or topology == "keep"
     field = ImageForces(image, grown_starts, options, as_drawn)
-    contours = yield from watched(field, move, partial(outlines_of, image.shape))
+    contours = yield from evolve_with_progress(field, move, partial(outlines_of, image.shape))
     for contour, grown in zip(contours, grown_starts):
         item = contour.to_object()
         if contour.is_empty:
@@ -153,7 +153,7 @@ def segment(
 
 
 def _nothing_found(image: Image, start: Start) -> str:
-    image.levels(start.box)  # a constant image has its own message
+    image.intensity_range(start.box)  # a constant image has its own message
     return (
         f"Start {start.label} found no object: nothing there stands out from its surroundings, "
         "so an outline would vanish or fill the image. Start on the object, or train a model."

@@ -96,7 +96,7 @@ class Image:
         """What to call lengths in ``pixel``'s unit."""
         return self.unit or ("units" if self.pixel else "px")
 
-    def levels(self, box: Box) -> Array:
+    def intensity_range(self, box: Box) -> Array:
         """The intensity range in a wide area around a box: (channels, 4).
 
         The columns are the minimum, a dark and a bright percentile, and the maximum. The extremes

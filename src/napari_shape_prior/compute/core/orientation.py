@@ -28,7 +28,7 @@ class Reorientation:
         return cls(tuple(order.tolist()), tuple((cosines[rows, order] < 0).tolist()), image.shape)
 
     @property
-    def is_none(self) -> bool:
+    def is_identity(self) -> bool:
         return not any(self.flips) and list(self.order) == sorted(self.order)
 
     @property
@@ -59,7 +59,7 @@ class Reorientation:
         return np.where(self.flips, np.array(self.back.shape) - 1 - reoriented, reoriented)
 
     def image(self, image: Image) -> Image:
-        if self.is_none or image.direction is None:
+        if self.is_identity or image.direction is None:
             return image
         order = list(self.order)
         direction = image.direction[:, order] * np.where(self.flips, -1, 1)
@@ -67,7 +67,7 @@ class Reorientation:
         return replace(image, data=data, spacing=image.spacing[order], direction=direction)
 
     def object(self, item: Object) -> Object:
-        if self.is_none:
+        if self.is_identity:
             return item
         spans = [(item.box[k], self.shape[k], flip) for k, flip in zip(self.order, self.flips)]
         box = tuple(slice(n - s.stop, n - s.start) if flip else s for s, n, flip in spans)
@@ -75,7 +75,7 @@ class Reorientation:
         return reoriented.with_points_mapped(self.points)
 
     def result(self, result: Result) -> Result:
-        if self.is_none:
+        if self.is_identity:
             return result
         maps = {name: self.array(values) for name, values in result.maps.items()}
         objects = tuple(map(self.object, result.objects))

@@ -57,7 +57,7 @@ def finish(solver: Solver[T], watch: Callable[[Progress], object] | None = None)
     return step[0]
 
 
-def relay(solver: Solver[T], change: Callable[[Progress], Progress]) -> Solver[T]:
+def map_progress(solver: Solver[T], change: Callable[[Progress], Progress]) -> Solver[T]:
     """Run a solver as one part of a larger one, mapping its progress with ``change``."""
     while True:
         try:
@@ -69,7 +69,7 @@ def relay(solver: Solver[T], change: Callable[[Progress], Progress]) -> Solver[T
 
 def subtask(solver: Solver[T], low: float, high: float) -> Solver[T]:
     """Run a solver as the stretch from ``low`` to ``high`` of a larger one's progress."""
-    return relay(
+    return map_progress(
         solver, lambda progress: replace(progress, fraction=low + (high - low) * progress.fraction)
     )
 
@@ -80,6 +80,6 @@ def as_solver(stage: str, function: Callable[[], T]) -> Solver[T]:
     return function()
 
 
-def shown_as(solver: Solver[T], stage: str, fraction: float) -> Solver[T]:
+def as_one_step(solver: Solver[T], stage: str, fraction: float) -> Solver[T]:
     """Run a solver as one step of a larger one, which can still be cancelled within that step."""
-    return relay(solver, lambda _: Progress(stage, fraction))
+    return map_progress(solver, lambda _: Progress(stage, fraction))

@@ -82,15 +82,15 @@ def thread_count() -> int:
 
 
 def in_threads(
-    function: Callable[..., T], *columns: Iterable[Any], cells: float = np.inf
+    function: Callable[..., T], *columns: Iterable[Any], pixels: float = np.inf
 ) -> list[T]:
     """Map over all cores, keeping the order. Calls within those threads start no more.
 
-    ``cells`` is about how many pixels each call works on. Small calls run in the calling thread.
+    ``pixels`` is about how many pixels each call works on. Small calls run in the calling thread.
     """
     rows = list(zip(*columns))
     count = min(len(rows), thread_count())
-    if count < 2 or cells < _MIN_THREADED_PIXELS:
+    if count < 2 or pixels < _MIN_THREADED_PIXELS:
         return [function(*row) for row in rows]
     with ThreadPoolExecutor(count, initializer=_threads.set, initargs=(1,)) as pool:
         return list(pool.map(lambda row: function(*row), rows))

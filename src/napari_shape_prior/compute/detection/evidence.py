@@ -13,7 +13,7 @@ from ..core.grid import Grid
 from ..core.interpolation import sample, sample_lines
 from ..core.runtime import Array, floats
 from ..shapes.distance import SignedDistance
-from ..shapes.fitting import TICKS, peak, refine
+from ..shapes.fitting import NORMAL_OFFSETS, peak, refine
 from ..shapes.templates import Placements
 from .outlines import Outlines
 
@@ -130,20 +130,23 @@ class Evidence:
         self,
         placements: Placements,
         fractions: Iterable[float],
-        give: float = 1.0,
+        bend_scale: float = 1.0,
         balloon: float = 0.2,
     ) -> Placements:
         """Refine templates, looking as far as each of ``fractions`` of their thickness in turn."""
         thickness = np.minimum(1.3 * placements.inradius, 0.4 * placements.scale)
         reaches = [np.maximum(f * thickness, 2 * self.grid.step.min()) for f in fractions]
         observe = partial(self._observe_regions, balloon=balloon)
-        return refine(placements, observe, reaches, give, _REFINED_TOGETHER)
+        return refine(placements, observe, reaches, bend_scale, _REFINED_TOGETHER)
 
     def _observe_regions(
         self, now: Placements, reach: Array, balloon: float
     ) -> tuple[Array, Array]:
-        tick = TICKS[1] - TICKS[0]
-        offsets = np.r_[TICKS[0] - tick, TICKS, TICKS[-1] + tick] * reach[:, None]
+        tick = NORMAL_OFFSETS[1] - NORMAL_OFFSETS[0]
+        offsets = (
+            np.r_[NORMAL_OFFSETS[0] - tick, NORMAL_OFFSETS, NORMAL_OFFSETS[-1] + tick]
+            * reach[:, None]
+        )
         offset, weight = peak(self._profiles(now, offsets), reach, balloon)
         return offset, weight * self.grid.contains(now.boundary)
 
@@ -162,7 +165,9 @@ class Evidence:
         if now.templates.ndim == 2:
             perimeter = np.mean(2.5 * now.volume / now.inradius / sampling_step(now.inradius))
             count = int(np.clip(perimeter / _POINT_GAP, _MIN_POINTS, total))
-        inside = self._classified(Outlines.of_templates(now), TICKS * reach[:, None], count)
+        inside = self._classified(
+            Outlines.of_templates(now), NORMAL_OFFSETS * reach[:, None], count
+        )
         offset, weight = np.zeros((2, len(now), total), np.float32)
         offset[:, :count], weight[:, :count] = peak(inside.swapaxes(1, 2), reach)
         return offset, weight * (total / count) * self.visible(now.boundary)

@@ -31,7 +31,6 @@ _START_THRESHOLD = 0.7
 """Of a start's best candidate, if that is poor: the start says that there is an object."""
 _MIN_TYPICALITY, _MIN_TYPICALITY_OF_SHAPES_ALONE = 0.2, 0.03
 """Without a learned appearance, an atypical outline is far more likely damaged than abnormal."""
-_STRUCTURE_VOLUME = 0
 _MISSED_CLICK, _FOREIGN_CLICK, _SKETCH_DISTANCE = 0.8, 0.3, 0.5
 """Penalties: for lying an inradius off one's click, holding another's, and straying from a sketch
 by its radius."""
@@ -67,13 +66,13 @@ class Objective:
 
     def is_doubtful(self, candidates: Candidates) -> Array:
         """Which candidates are atypical or partly hidden, or poorly supported though needed."""
-        needed = self._is_needed(candidates)
         evidence, expected = self.evidence, self.object_class.expected
-        return (
-            (self.typicality(candidates) < 1)
-            | (needed & (candidates.quality < _DOUBTFUL_QUALITY * expected.quality))
-            | (evidence.hidden(candidates.outlines.boundary).mean(1) > _HIDDEN_SHARE)
-        )
+        atypical = self.typicality(candidates) < 1
+        hidden = evidence.hidden(candidates.outlines.boundary).mean(1) > _HIDDEN_SHARE
+        if self.object_class.is_structure and evidence.visibility is not None:
+            return atypical & hidden  # with no neighbour to merge with, it is otherwise abnormal
+        poor = candidates.quality < _DOUBTFUL_QUALITY * expected.quality
+        return atypical | hidden | (poor & self._is_needed(candidates))
 
     def _is_needed(self, candidates: Candidates) -> Array:
         """Which candidates stand for an object that is known to exist."""
@@ -88,20 +87,11 @@ class Objective:
         lenient = best[owner] - (1 - _START_THRESHOLD) * np.maximum(best[owner], 0.1)
         needed = self._is_needed(candidates)
         margin = worth - np.where(needed, np.minimum(lenient, self.threshold), self.threshold)
-        if self.object_class.is_structure:  # there is one, so explaining more is no merit
-            return (
-                search.typical_volume
-                * np.where(
-                    margin > 0,
-                    self.typicality(candidates)
-                    * np.minimum(candidates.outlines.volume / search.typical_volume, 1.5)
-                    ** _STRUCTURE_VOLUME,
-                    1,
-                )
-                * margin
-            )
         outlines = candidates.outlines
-        volume = outlines.volume * self.evidence.visible(outlines.interior).mean(1)
+        if self.object_class.is_structure:  # there is one, so being large is no merit
+            volume = np.full(len(owner), search.typical_volume)
+        else:
+            volume = outlines.volume * self.evidence.visible(outlines.interior).mean(1)
         # A poor candidate costs as much as an ordinary object, so that none escapes by shrinking.
         poor = np.maximum(volume, search.typical_volume)
         return np.where(margin > 0, volume * self.typicality(candidates), poor) * margin

@@ -113,7 +113,7 @@ class ShapePrior:
                 np.zeros(1, int), poses.linear[[row]], poses.shift[[row]]
             )
             projections.append(
-                fit_outlines(placed, [shapes[row]], FIRST_REACHES, weighting, give=0)
+                fit_outlines(placed, [shapes[row]], FIRST_REACHES, weighting, bend_scale=0)
             )
         return projections
 

@@ -13,7 +13,7 @@ from .search import Search
 
 _POSES, _FIRST_KEPT, _LATER_KEPT, _NEAR_EXEMPLARS = 64, 6, 4, 5
 _FIRST_REACHES, _LATER_REACHES = (1.0, 0.8, 0.6, 0.4, 0.3), (0.6, 0.4, 0.3, 0.2)
-_GIVE = 0.3
+_BEND_SCALE = 0.3
 """Templates bend less than they do on images, or they would take the damage for shape."""
 _TOLERANCE = 0.2
 """In inradii: a template's boundary this near the mask's lies on it."""
@@ -47,7 +47,7 @@ def _best_template(prior: ShapePrior, shape: SignedDistance) -> Placements:
     some = shape.interior[:: len(shape.interior) // _COVERAGE_POINTS + 1]
 
     def best(placements: Placements, count: int, reaches: tuple[float, ...]) -> Placements:
-        placements = evidence.refine_on_regions(placements, reaches, _GIVE, balloon=0.0)
+        placements = evidence.refine_on_regions(placements, reaches, _BEND_SCALE, balloon=0.0)
         tolerance = np.maximum(_TOLERANCE * placements.inradius, shape.grid.step.min())[:, None]
         close = np.exp(-((shape.at(placements.boundary) / tolerance) ** 2)).mean(1)
         filled = (shape.at(placements.interior) < 0).mean(1)

@@ -138,7 +138,7 @@ class Poses:
 
         # Four poses take about as long as one pixel does in other work.
         work = rotated[:, :, 0, 0].size * self.references.shape[1] * scales.shape[1] / 4
-        return Placements.join(in_threads(around, seeds, indices, scales, cells=work))
+        return Placements.join(in_threads(around, seeds, indices, scales, pixels=work))
 
 
 def _surroundings(evidence: Evidence, low: Array, high: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..appearance.prediction import Prediction
-from ..contours.classic import region_push, sow
+from ..contours.classic import grow_starts, region_speed
 from ..contours.contour import Contour, Window
 from ..core.grid import Box
 from ..core.image import Image
@@ -26,7 +26,7 @@ def contrast_prediction(
     image: Image, box: Box, detector: Detector, starts: Sequence[Start], options: ContourOptions
 ) -> Prediction:
     """Logits from how much each place looks like the nearest start, and unlike its background."""
-    image.levels(box)
+    image.intensity_range(box)
     finest = min(own.core_margin for own in detector.classes) / _PIXELS_PER_MARGIN
     window = Window(image, box, image.stride(finest))
     grid, reach = window.grid, max(own.search.reach for own in detector.classes)
@@ -34,13 +34,13 @@ def contrast_prediction(
         np.full(grid.shape, -_LOGIT, np.float32),
         np.full(grid.shape, np.inf, np.float32),
     )
-    for seedling in sow(image, starts, options.force, compete=True):
-        start, growth = seedling.start, seedling.growth
+    for grown in grow_starts(image, starts, options.force, compete=True):
+        start, growth = grown.start, grown.growth
         wide = reach + (0 if start.is_click else 2 * start.shape.radius)
         part = grid.around(start.position - wide, start.position + wide)
         there = grid.part(part)
         apart = np.linalg.norm(there.positions() - start.position, axis=-1)
-        if growth and not growth.tone:
+        if growth and not growth.intensity:
             likeness: Array = 2 * growth.window.grid.resample(growth.region, there) - 1
         else:
             near = Window(image, image.around(there.origin, there.end), window.stride)
@@ -50,7 +50,8 @@ def contrast_prediction(
             else:
                 contour = Contour.around(start.item, near)
             likeness = near.grid.resample(
-                region_push(near.read(), contour, growth.tone if growth else None, False)[0], there
+                region_speed(near.read(), contour, growth.intensity if growth else None, False)[0],
+                there,
             )
         logits[part] = np.where(
             apart < nearest[part], _LOGIT * np.clip(likeness, -1, 1), logits[part]

@@ -11,7 +11,7 @@ from ..appearance.occluders import with_occluders
 from ..appearance.training import AppearanceTrainer, ClassTraits, EncoderSource
 from ..core.examples import Example, main_parts, objects_overlap
 from ..core.options import ManifoldOptions
-from ..core.progress import Progress, Solver, shown_as, subtask
+from ..core.progress import Progress, Solver, as_one_step, subtask
 from ..core.runtime import Array
 from ..shapes.distance import SignedDistance
 from .detector import class_maps, predict
@@ -108,7 +108,7 @@ def train_without_held_out(
     detector = _with_appearance(detector, trainer)
     held_out = [np.array([annotations[k][j].held_out for k, j in own]) for own in all_places]
     blind = _without_shapes(detector, held_out)
-    validation = yield from shown_as(
+    validation = yield from as_one_step(
         _validation(blind, trainer, options.device), "Validating", 0.95
     )
     expected = [measure_expectations(validation, index) for index in range(len(classes))]

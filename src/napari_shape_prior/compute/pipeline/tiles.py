@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.grid import Box, bounds, pad_box
 from ..core.image import Image
-from ..core.progress import Solver, shown_as
+from ..core.progress import Solver, as_one_step
 from ..core.results import Object, Result, overlapping, without_overlap
 from ..core.runtime import Array
 from ..shapes.starts import Start
@@ -77,7 +77,7 @@ def tiled(
             if not labels:
                 continue
         steps = solve(replace(image, data=_Crop(image.data, outer)), tile_starts)
-        result = yield from shown_as(
+        result = yield from as_one_step(
             steps, f"Tile {number + 1} of {len(tiles)}", number / len(tiles)
         )
         problems += result.problems

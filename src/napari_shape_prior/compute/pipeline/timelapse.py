@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 from ..core.image import Image
-from ..core.progress import Progress, Solver, relay
+from ..core.progress import Progress, Solver, map_progress
 from ..core.results import Object, Result, best_overlaps
 from ..shapes.starts import Start
 
 
-def follow(
+def segment_timelapse(
     frames: Sequence[Image],
     starts: Sequence[Start] | None,
     solve: Callable[[Image, list[Start] | None], Solver[Result]],
@@ -45,7 +45,7 @@ def follow(
             if not frame_starts:
                 continue
         try:
-            found = yield from relay(solve(image, frame_starts), partial(overall, frame))
+            found = yield from map_progress(solve(image, frame_starts), partial(overall, frame))
         except ValueError as error:
             errors.append(error)
             problems.append(f"Frame {frame} was left out: {error}")

@@ -42,7 +42,7 @@ class Level:
         return Level(centred / np.sqrt(variance + floor), self.grid)
 
 
-def cells_for(grid: Grid, max_points: int, min_across: int = 10) -> list[float]:
+def pyramid_steps(grid: Grid, max_points: int, min_across: int = 10) -> list[float]:
     """A pyramid's steps, coarse to fine: from ``min_across`` points a side to ``max_points``."""
     extent = grid.step * grid.shape
     finest = max(float(grid.step.min()), float(extent.prod() / max_points) ** (1 / len(extent)))
@@ -50,7 +50,7 @@ def cells_for(grid: Grid, max_points: int, min_across: int = 10) -> list[float]:
     return [finest * 2**k for k in range(max(int(np.log2(across / min_across)), 0), -1, -1)]
 
 
-def textures(level: Level, steps: list[float]) -> list[Level]:
+def contrast_pyramid(level: Level, steps: list[float]) -> list[Level]:
     """The local contrast of an image at each of some grid steps, given coarse to fine."""
     levels = [level.coarser(steps[-1])]
     for length in steps[-2::-1]:

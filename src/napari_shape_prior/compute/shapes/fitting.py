@@ -19,12 +19,12 @@ Observer: TypeAlias = Callable[[Placements, Array], tuple[Array, Array]]
 """Given placements and their search radii: the boundary's offset along each normal, and the
 weight of that observation, both (placements, points)."""
 
-TICKS = np.linspace(-1, 1, 9, dtype=np.float32)
+NORMAL_OFFSETS = np.linspace(-1, 1, 9, dtype=np.float32)
 """The offsets along a normal at which an observer samples, as fractions of the search radius."""
 
 _INDEPENDENT_POINTS = {2: 24, 3: 80}
 """How many independent observations a boundary is worth: neighbouring points err together."""
-_NEARNESS = np.exp(-(TICKS**2))
+_NEARNESS = np.exp(-(NORMAL_OFFSETS**2))
 """Of two equally strong edges, the nearer is preferred."""
 _CLEAR_EDGE = 3
 """An edge with a strength above the inverse of this switches the balloon off."""
@@ -47,7 +47,7 @@ _DAMPING, _MIN_PIVOT = 1e-6, 1e-3
 def peak(inside: Array, reach: Array, balloon: float = 0.2) -> tuple[Array, Array]:
     """The offset and weight (rows, points) of the boundary, where profiles fall from 1 to 0.
 
-    ``inside`` is (rows, k, points): probabilities at ``TICKS``, and perhaps one more at each end.
+    ``inside`` is (rows, k, points): probabilities at ``NORMAL_OFFSETS``, and perhaps one more at each end.
     ``reach`` (rows,) is the search radius, in whose unit the offset is. A profile that stays high
     or low still says which way the boundary lies, with the weight ``balloon``.
     """
@@ -58,7 +58,7 @@ def peak(inside: Array, reach: Array, balloon: float = 0.2) -> tuple[Array, Arra
 
 @kernel
 def _peak(inside: Array, balloon: float, offset: Array, weight: Array) -> None:
-    count = len(TICKS)
+    count = len(NORMAL_OFFSETS)
     last = inside.shape[1] - 1
     spare = (last + 1 - count) // 2
     likelihood = np.empty(count, np.float32)
@@ -74,7 +74,7 @@ def _peak(inside: Array, balloon: float, offset: Array, weight: Array) -> None:
                     best, strength = k, step
             moment, total = 0.0, 1e-9
             for k in range(max(best - 1, 0), min(best + 2, count)):
-                moment, total = moment + likelihood[k] * TICKS[k], total + likelihood[k]
+                moment, total = moment + likelihood[k] * NORMAL_OFFSETS[k], total + likelihood[k]
             side = 2 * inside[f, last // 2, p] - 1
             balloon_weight = balloon * max(1 - _CLEAR_EDGE * strength, 0) * side * side
             weight[f, p] = strength + balloon_weight + 1e-6
@@ -85,7 +85,7 @@ def refine(
     placements: Placements,
     observe: Observer,
     reaches: Iterable[Array],
-    give: float = 1.0,
+    bend_scale: float = 1.0,
     batch_size: int = 0,
 ) -> Placements:
     """One Gauss-Newton step for each search radius, which should shrink from step to step.
@@ -95,7 +95,7 @@ def refine(
         sum_k weight_k * cauchy(normal_k . move_k - offset_k) + |deformation / sigma|^2
 
     The Cauchy loss discounts hidden parts and attached debris. Each of ``reaches`` is
-    (placements,), in the unit of positions. ``give`` scales the prior standard deviation of the
+    (placements,), in the unit of positions. ``bend_scale`` scales the prior standard deviation of the
     bends. With a ``batch_size``, batches of that many placements run in threads.
     """
     table = np.array(list(reaches), np.float32).reshape(-1, len(placements))
@@ -104,7 +104,7 @@ def refine(
         part = placements[rows]
         for reach in table[:, rows]:
             offset, weight = observe(part, reach)
-            part = _step(part, offset / part.scale[:, None], weight, reach / part.scale, give)
+            part = _step(part, offset / part.scale[:, None], weight, reach / part.scale, bend_scale)
         return part
 
     size = batch_size or len(placements)
@@ -114,7 +114,7 @@ def refine(
 
 
 def _step(
-    placements: Placements, offset: Array, weight: Array, reach: Array, give: float
+    placements: Placements, offset: Array, weight: Array, reach: Array, bend_scale: float
 ) -> Placements:
     """One step. ``offset`` (placements, points) and ``reach`` are in the canonical frame."""
     points = placements.templates.points
@@ -134,19 +134,19 @@ def _step(
         floats(offset),
         floats(weight * (_INDEPENDENT_POINTS[ndim] / point_count)),
         floats(reach / _REACH_IN_NOISE),
-        _prior_sigmas(placements, give),
+        _prior_sigmas(placements, bend_scale),
         change,
     )
     return _changed(placements, change)
 
 
-def _prior_sigmas(placements: Placements, give: float) -> Array:
+def _prior_sigmas(placements: Placements, bend_scale: float) -> Array:
     """The prior standard deviation of each parameter, as (placements, parameters)."""
     templates, count = placements.templates, len(placements)
     pose = np.full((count, 3 * templates.ndim - 2), _POSE_SIGMA)
     blend = _BLEND_SIGMA * templates.points.blendable[placements.exemplar]
-    bend = np.full(placements.bend.shape[1], templates.flexibility * give + _MIN_SIGMA)
-    bend[: templates.ndim] = _STRAIN_SIGMA * give + _MIN_SIGMA
+    bend = np.full(placements.bend.shape[1], templates.flexibility * bend_scale + _MIN_SIGMA)
+    bend[: templates.ndim] = _STRAIN_SIGMA * bend_scale + _MIN_SIGMA
     sigmas = np.concatenate([pose, blend, np.tile(bend, (count, templates.ndim))], 1)
     return np.ascontiguousarray(sigmas, np.float32)
 

@@ -30,11 +30,11 @@ def fit_outlines(
     shapes: Sequence[SignedDistance],
     reaches: Sequence[float],
     weighting: Weighting | None = None,
-    give: float = 1.0,
+    bend_scale: float = 1.0,
 ) -> Placements:
     """Refine each placement towards the boundary of its shape, one step for each of ``reaches``.
 
-    Differences larger than a reach, in inradii, are largely ignored. For ``give`` see ``refine``.
+    Differences larger than a reach, in inradii, are largely ignored. For ``bend_scale`` see ``refine``.
     """
 
     def observe(now: Placements, _: Array) -> tuple[Array, Array]:
@@ -42,7 +42,7 @@ def fit_outlines(
         return offset, np.ones_like(offset) if weighting is None else weighting(now.boundary)
 
     lengths = [np.maximum(r * placements.inradius, _MIN_REACH * placements.scale) for r in reaches]
-    return refine(placements, observe, lengths, give)
+    return refine(placements, observe, lengths, bend_scale)
 
 
 def match_templates(

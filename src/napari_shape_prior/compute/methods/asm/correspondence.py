@@ -4,7 +4,7 @@ import numpy as np
 
 from ...core.runtime import Array, in_threads
 from ...registration.dense import register_dense
-from ...registration.texture import Level, cells_for
+from ...registration.texture import Level, pyramid_steps
 from ...registration.transforms import Affine
 from ...shapes.distance import SignedDistance, reinitialise
 from ...shapes.templates import Templates
@@ -32,7 +32,7 @@ def corresponding(templates: Templates) -> tuple[Array, Array]:
         mean = fields[templates.exemplars[0]]
     template = SignedDistance(reinitialise(mean, grid.step), grid)
     points, faces = mesh_of(template)
-    steps = cells_for(grid, fields[0].size, _COARSEST_POINTS)
+    steps = pyramid_steps(grid, fields[0].size, _COARSEST_POINTS)
     smooth = smoothing_matrix(faces, len(points))
 
     def pyramid(field: Array) -> list[Level]:

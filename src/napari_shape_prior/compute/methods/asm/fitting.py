@@ -15,7 +15,7 @@ from ...appearance.boundary import BoundaryClassifier, Probes, sampling_step
 from ...appearance.pyramid import Pyramid
 from ...core.runtime import Array
 from ...detection.outlines import canonical_place
-from ...shapes.fitting import TICKS, peak
+from ...shapes.fitting import NORMAL_OFFSETS, peak
 from ...shapes.templates import Placements
 from .landmark_patches import patch_features
 from .mesh import normals_of
@@ -211,7 +211,7 @@ class Fitter:
     ) -> Measurements:
         normals = lines[:, 0]
         reach = _NORMAL_RADIUS * sampling
-        positions = points[:, None] + reach * TICKS[:, None] * normals[:, None]
+        positions = points[:, None] + reach * NORMAL_OFFSETS[:, None] * normals[:, None]
         if self.learned:
             inside = np.concatenate(
                 [self._inside(k, positions, normals) for k in range(len(self.placements))]
@@ -223,7 +223,7 @@ class Fitter:
             likelihood = self.model.profiles.likelihood(
                 scale, profiles_at(self.pyramid, positions, lines, sampling)
             )
-            offset = reach * likelihood**2 @ TICKS / (likelihood**2).sum(1)
+            offset = reach * likelihood**2 @ NORMAL_OFFSETS / (likelihood**2).sum(1)
             strength = likelihood.max(1)
         strength = strength * self.pyramid.grid.contains(points)
         across = normals[:, :, None] * normals[:, None]

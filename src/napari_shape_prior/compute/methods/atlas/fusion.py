@@ -30,7 +30,7 @@ NEEDS_IMAGES = ("global", "weighted", "patch", "joint")
 class Fused:
     """``confusion`` is STAPLE's estimate of each rater: (raters, true label, voted label)."""
 
-    beliefs: LabelPosteriors
+    posteriors: LabelPosteriors
     confusion: Array | None
 
 

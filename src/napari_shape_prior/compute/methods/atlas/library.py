@@ -15,7 +15,7 @@ from ...core.image import Image
 from ...core.progress import Progress, Solver
 from ...core.runtime import Array, floats, in_threads
 from ...registration.linear import register_linear
-from ...registration.texture import Level, cells_for, correlation, textures
+from ...registration.texture import Level, contrast_pyramid, correlation, pyramid_steps
 from ...registration.transforms import Affine, warp
 
 MIN_RELATIVE_CORRELATION = 0.6
@@ -96,11 +96,11 @@ class AtlasSet:
 
     @cached_property
     def _steps(self) -> list[float]:
-        return cells_for(self.template.grid, _OVERVIEW_POINTS)
+        return pyramid_steps(self.template.grid, _OVERVIEW_POINTS)
 
     @cached_property
     def _pyramid(self) -> list[Level]:
-        return textures(self.template, self._steps)
+        return contrast_pyramid(self.template, self._steps)
 
     @property
     def _descriptor_grid(self) -> Grid:
@@ -111,7 +111,9 @@ class AtlasSet:
         """From the template to an image, its correlation, and the image's overview."""
         view = overview(image, self._steps[-1])
         guess = Affine(np.eye(image.ndim), np.zeros(image.ndim))
-        return *register_linear(self._pyramid, textures(view, self._steps), "affine", guess), view
+        return *register_linear(
+            self._pyramid, contrast_pyramid(view, self._steps), "affine", guess
+        ), view
 
     def descriptor_of(self, view: Level, from_template: Affine) -> Array:
         """An overview's local contrast on a coarse grid of the template."""
@@ -157,7 +159,7 @@ def build_atlas_set(examples: Sequence[Example]) -> Solver[AtlasSet]:
     step = float(
         np.median(
             [
-                cells_for(Grid.over(e.image.box, e.image.spacing), _OVERVIEW_POINTS)[-1]
+                pyramid_steps(Grid.over(e.image.box, e.image.spacing), _OVERVIEW_POINTS)[-1]
                 for e in examples
             ]
         )

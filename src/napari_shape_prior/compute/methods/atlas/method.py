@@ -13,7 +13,7 @@ from ...core.examples import Example
 from ...core.grid import Box, bounds
 from ...core.image import Image
 from ...core.options import AtlasOptions, AtlasTrainingOptions
-from ...core.progress import Progress, Solver, shown_as, subtask
+from ...core.progress import Progress, Solver, as_one_step, subtask
 from ...core.results import Object, Result, objects_in
 from ...core.runtime import Array
 from ...registration.texture import Level
@@ -165,8 +165,8 @@ def _left_out(library: AtlasSet) -> Solver[list[tuple[Atlas, LabelPosteriors]]]:
     for done, atlas in enumerate(library.atlases[:targets]):
         others = [other for other in library.nearest(atlas.descriptor) if other is not atlas][:each]
         steps = _fused(library, others, _level(atlas), atlas.from_template, AtlasOptions())
-        warped, fused = yield from shown_as(steps, "Leaving atlases out", done / targets)
-        cases.append((atlas, fused.beliefs, np.median([w.fit for w in warped])))
+        warped, fused = yield from as_one_step(steps, "Leaving atlases out", done / targets)
+        cases.append((atlas, fused.posteriors, np.median([w.fit for w in warped])))
     threshold = MIN_RELATIVE_CORRELATION * np.median([score for _, _, score in cases])
     return [(atlas, posteriors) for atlas, posteriors, score in cases if score > threshold]
 
@@ -250,10 +250,12 @@ def segment(
     )
     if model.correction is not None and model.correction_weight and options.correct:
         yield Progress("Correcting", 0.9)
-        found = _bands(library, target, fused.beliefs, from_template)
+        found = _bands(library, target, fused.posteriors, from_template)
         fused = replace(
             fused,
-            beliefs=corrected(model.correction, model.correction_weight, fused.beliefs, found),
+            posteriors=corrected(
+                model.correction, model.correction_weight, fused.posteriors, found
+            ),
         )
     kept = well_registered(warped)
     failed = [w for w in warped if w not in kept]
@@ -266,7 +268,7 @@ def segment(
 
 def result_of(details: AtlasDetails, shape: tuple[int, ...]) -> Result:
     """Objects with the atlases' own values, and an uncertainty: one less the winner's share."""
-    winner, share = details.fused.beliefs.most_probable()
+    winner, share = details.fused.posteriors.most_probable()
     low = bounds(details.box)[0]
     objects = []
     for item in objects_in(winner):

@@ -12,7 +12,7 @@ from ...core.progress import Progress, Solver
 from ...core.runtime import Array, in_threads
 from ...registration.dense import register_dense
 from ...registration.linear import Matcher
-from ...registration.texture import Level, cells_for, textures
+from ...registration.texture import Level, contrast_pyramid, pyramid_steps
 from ...registration.transforms import Affine, Transform, warp
 from .library import MIN_RELATIVE_CORRELATION, Atlas
 
@@ -41,7 +41,7 @@ class Warped:
 
 @lru_cache(maxsize=32)
 def _pyramid(atlas: Atlas, steps: tuple[float, ...]) -> list[Level]:
-    return textures(Level(atlas.image.astype(np.float32), atlas.grid), list(steps))
+    return contrast_pyramid(Level(atlas.image.astype(np.float32), atlas.grid), list(steps))
 
 
 def warp_all(
@@ -51,8 +51,8 @@ def warp_all(
     deformable: bool = True,
 ) -> Solver[list[Warped]]:
     """Register each atlas to a target, starting from how both lie to the template."""
-    steps = cells_for(target.grid, _MAX_GRID_POINTS[target.values.ndim], _COARSEST_POINTS)
-    fixed = textures(target, steps)
+    steps = pyramid_steps(target.grid, _MAX_GRID_POINTS[target.values.ndim], _COARSEST_POINTS)
+    fixed = contrast_pyramid(target, steps)
     middle = max(len(steps) - 2, 0)
     matcher = Matcher(fixed[middle], "affine")
 

@@ -12,7 +12,7 @@ from ...core.archive import Archive
 from ...core.examples import Example
 from ...core.image import Image
 from ...core.options import ContourOptions, ManifoldOptions
-from ...core.progress import Solver, shown_as, subtask
+from ...core.progress import Solver, as_one_step, subtask
 from ...core.results import Object, Result
 from ...core.runtime import Array
 from ...detection.detector import detect
@@ -55,12 +55,12 @@ class ShapeContourModel:
         rows = [dict.fromkeys(PROJECTIONS, SHAPES_ONLY_WEIGHTS)] * count
         if trained.trainer is not None:
             stage = "Weighing shape against appearance"
-            occluded = yield from shown_as(
+            occluded = yield from as_one_step(
                 trained.occluded_validation(options.device), stage, _FIRST_STAGE
             )
             for index in range(count):
                 fitting = fit_weights(trained.validation, occluded, index)
-                rows[index] = yield from shown_as(fitting, stage, _FIRST_STAGE)
+                rows[index] = yield from as_one_step(fitting, stage, _FIRST_STAGE)
         detector = yield from subtask(trained.complete(), _CALIBRATED, 1)
         return cls(detector, {way: np.array([row[way] for row in rows]) for way in PROJECTIONS})
 
@@ -69,8 +69,12 @@ class ShapeContourModel:
     ) -> Solver[Result]:
         move = solve.mover(options, image.ndim, solve.pins_by_label(starts or [], pins))
         detections = yield from subtask(detect(self.detector, image, starts, options), 0, 0.5)
+        if starts is None:  # the search places a structure even where no pixel looks like it
+            detections = [d for d in detections if d.maps.evidence.inside_logits.max() > 0]
         forces = ModelForces(image, detections, self.weights[options.projection], options)
-        contours = yield from solve.watched(forces, move, partial(solve.outlines_of, image.shape))
+        contours = yield from solve.evolve_with_progress(
+            forces, move, partial(solve.outlines_of, image.shape)
+        )
         items = {k: contour.to_object() for k, contour in enumerate(contours) if contour.label}
         problems = [
             f"The outline of start {item.label} vanished: the model sees only background there. "
