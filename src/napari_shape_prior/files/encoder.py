@@ -9,7 +9,7 @@ REPOSITORY, FILE = "timm/resnet18.a1_in1k", "model.safetensors"
 
 
 def read_encoder(folder: str = "") -> dict[str, Array]:
-    """With no ``folder``, the file is downloaded once, and from then on read from the Hub's cache."""
+    """With no ``folder``, the file is downloaded once, and then read from the Hub's cache."""
     from safetensors.numpy import load_file
 
     path = Path(folder, FILE).expanduser() if folder else _downloaded()
@@ -28,8 +28,9 @@ def _downloaded() -> Path:
         Exception
     ) as error:  # its HTTP client, the Hub and the disk each have errors of their own
         raise ValueError(
-            "Training needs a pretrained encoder (47 MB), which could not be downloaded. Connect to "
-            f"the internet once. Or copy https://huggingface.co/{REPOSITORY}/resolve/main/{FILE} "
+            "Training needs a pretrained encoder (47 MB), which could not be downloaded. Connect "
+            "to the internet once. Or copy "
+            f"https://huggingface.co/{REPOSITORY}/resolve/main/{FILE} "
             "into a folder, and give that as the Encoder folder (--encoder). Or train without it, "
             "with Appearance set to filters (--appearance filters)."
         ) from error

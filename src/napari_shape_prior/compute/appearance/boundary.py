@@ -44,7 +44,7 @@ def sampling_step(inradius: Array | float) -> Array:
 class Probes:
     """Positions (n, ndim) near a boundary, with outward normals (n, ndim) and sampling steps (n,).
 
-    ``place`` (n, 2 * ndim) is the nearest point of the shape and its normal, in the canonical frame.
+    ``place`` (n, 2 * ndim) is the shape's nearest point and its normal, in the canonical frame.
     """
 
     positions: Array

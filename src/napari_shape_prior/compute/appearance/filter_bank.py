@@ -78,7 +78,7 @@ class Features:
 class FilterBank:
     """The ``mlp`` gives two logits for each class: inside, then core.
 
-    ``step`` is the pyramid's finest, in the model's pixels. For the others see ``Features``.
+    ``step`` is the pyramid's finest, in the model's pixels. See ``Features`` for the rest.
     """
 
     mlp: MLP

@@ -17,7 +17,7 @@ _PIXELS_PER_SAMPLE, _MAX_VIEWS = 6, 16
 """An image with fewer pixels for each sample is also sampled in affinely augmented views."""
 _SCALE_NOISE, _SHEAR_NOISE, _ROTATION_NOISE = 0.12, 0.04, 0.15
 _GAIN_NOISE, _OFFSET_NOISE = 0.35, 0.04
-"""Standard deviations of the augmentation. Scale and gain are logarithms, rotation is in radians."""
+"""Standard deviations of the augmentation. Scale and gain are logarithms, angles radians."""
 _SHARES = (0.4, 0.2, 0.28, 0.15)
 """Of samples near boundaries, inside objects, in textured background, and anywhere."""
 

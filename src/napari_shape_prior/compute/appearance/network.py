@@ -42,7 +42,7 @@ _MIN_SLICE_GAP = 2
 _NEIGHBOURS = {0: 0, 1: 1, 3: 3}
 """Slices on each side that the network sees as channels, by the number of ways of slicing."""
 _CONTEXT, _MARGIN = 32, 8
-"""In network pixels: how far the network looks, and how far the image is continued past its border."""
+"""In network pixels: how far the network looks, and how far the image is padded."""
 _SIDE_MULTIPLE = 16
 _BATCH_PIXELS = 300_000
 """Slices go through the network in batches of about this size, which stays near the cache."""

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ..core.progress import Progress, Solver
 from ..core.runtime import Array
-from .augmentation import CropSampler
+from .augmentation import Batch, CropSampler
 from .muon import Muon
 from .network import NetworkAppearance, NetworkGeometry
 from .unet import UNet, computing_on, fast_precision, moved_to
@@ -68,7 +68,8 @@ class NetworkTrainer:
         kernels: list[Tensor] = []
         others: list[Tensor] = []
         for name, parameter in network.named_parameters():
-            hidden = parameter.ndim == 4 and not name.startswith(("conv1", "head"))
+            # Orthogonalising the deepest stage would cost more time than all the others.
+            hidden = parameter.ndim == 4 and not name.startswith(("conv1", "head", "layer3"))
             (kernels if hidden else others).append(parameter)
         self._muon = Muon(kernels, fast_precision(device))
         self._adam = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
@@ -80,14 +81,16 @@ class NetworkTrainer:
         first, last = self._done, round(until * self._steps)
         while self._done < last:
             yield Progress("Training the network", (self._done - first) / (last - first))
-            self._step(use_held_out)
+            self._step(self._batch(self._done, use_held_out))
             self._done += 1
 
-    def _step(self, use_held_out: bool) -> None:
-        done = (self._done + 0.5) / self._steps
-        sides = _EARLY_SIDES if done < _LATE or self._geometry.has_flows else _LATE_SIDES
-        side = sides[self._done % len(sides)]
-        batch = self._sampler.batch(_BATCH_PIXELS // side**2, side, use_held_out)
+    def _batch(self, step: int, use_held_out: bool) -> Batch:
+        is_late = step >= _LATE * self._steps and not self._geometry.has_flows
+        sides = _LATE_SIDES if is_late else _EARLY_SIDES
+        side = sides[step % len(sides)]
+        return self._sampler.batch(_BATCH_PIXELS // side**2, side, use_held_out)
+
+    def _step(self, batch: Batch) -> None:
         inputs, targets, weights = (
             torch.from_numpy(part).to(self._device)
             for part in (batch.inputs, batch.targets, batch.weights)
@@ -96,6 +99,7 @@ class NetworkTrainer:
             outputs = self._network(inputs)
         self._network.zero_grad()
         loss_of(outputs.contiguous(), targets, weights, self._geometry.classes).backward()
+        done = (self._done + 0.5) / self._steps
         rate = min(done / _WARM_UP, 1, (1 - done) / _COOL_DOWN)
         self._adam.param_groups[0]["lr"] = rate * _ADAM_RATE
         self._adam.step()

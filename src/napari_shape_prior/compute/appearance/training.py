@@ -50,6 +50,8 @@ _BOUNDARY_POINTS, _MLP_STEPS = (3000, 10_000, 30_000), (150, 250, 400)
 """The more boundary has been outlined, the more steps at each batch size repay their time."""
 _FIRST_BATCH_SIZES = (256,) * 4 + (512,) * 4 + (1024,) * 2
 _SECOND_BATCH_SIZES = (512,) * 4 + (1024,) * 3 + (2048,) * 3
+_MLP_STEPS_BESIDE_NETWORK = 0.7
+"""The share of those steps that a boundary classifier gets if a network needs the time."""
 _FIRST_STAGE = 0.65
 """The share of the network's steps that are taken without the held-out objects."""
 _NETWORK_TIME = 0.85
@@ -198,7 +200,7 @@ class AppearanceTrainer:
         yield Progress("Learning the appearance", 0)
         network_time = 0.0
         if self._network is not None:
-            network_time = _NETWORK_TIME
+            network_time, steps = _NETWORK_TIME, int(_MLP_STEPS_BESIDE_NETWORK * steps)
             yield from subtask(self._network.train(until, use_held_out), 0, network_time)
         # Several classes share the time, as each has fewer samples.
         steps = int(steps / len(self._boundaries) ** 0.4)

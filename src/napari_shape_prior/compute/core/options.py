@@ -105,7 +105,7 @@ class AppearanceOptions(DeviceOptions):
         choices=("network", "filters"),
     )
     steps: int = option(
-        1000,
+        900,
         "Training steps",
         "How long the network trains. More steps take longer, and help with difficult images.",
         within=(10, 100_000),

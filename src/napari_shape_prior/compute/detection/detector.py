@@ -183,7 +183,7 @@ def _in_whole_image(
 def _near_starts(
     detector: Detector, image: Image, starts: list[Start], reach: float, options: ContourOptions
 ) -> Solver[list[Detection]]:
-    """Look around some starts, and in a wider area if an object turns out to be abnormally large."""
+    """Look around some starts, and further if an object turns out to be abnormally large."""
     spans = np.array([bounds(start.box) for start in starts]) * image.spacing
     low, high, context = spans[:, 0].min(0), spans[:, 1].max(0), detector.context
     while True:

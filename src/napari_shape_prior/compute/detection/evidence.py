@@ -71,7 +71,7 @@ class Evidence:
         return self._probability(self.core_logits)
 
     def visible(self, positions: Array) -> Array:
-        """From 0 to 1, how well positions (..., ndim) can be seen. Beyond the border, not at all."""
+        """From 0 to 1, how well positions (..., ndim) are seen. Beyond the border, not at all."""
         return self.is_within(positions) * (1 - (1 - _HIDDEN_WEIGHT) * self.hidden(positions))
 
     def is_within(self, positions: Array) -> Array:

@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -33,6 +34,8 @@ from .scan import extent
 
 _MIN_SKETCH = 0.55
 """Of the smallest example's radius. A smaller start counts as a click."""
+_MOSTLY_CLICKED = 0.4
+"""Of the proposals. Beyond this share, any that has no start may be a fragment."""
 _MIN_PART = 0.1
 """Of a structure's largest proposal. Others this large may be parts of it."""
 _SEEDS_PER_OBJECT, _MAX_SEEDS = 3, 24
@@ -127,6 +130,8 @@ class Hypotheses:
         if not len(self._starts):
             return proposals, self._new_owners(len(proposals))
         grid, claims = self._evidence.grid, self._claims(proposals)
+        clicked = len(np.unique(claims[claims >= 0])) / (len(proposals) + 1)
+        self._objective = replace(self._objective, clicked_share=clicked)
         regions, owners = [], []
         for row in np.unique(claims[claims >= 0]):
             rivals = np.flatnonzero(claims == row)
@@ -201,7 +206,10 @@ class Hypotheses:
         joined = []
         for pair in touching:
             first, second = np.sort(owners[pair])
-            if first < starts <= second and np.isin(pair, doubtful).any():
+            suspect = (
+                self._objective.clicked_share > _MOSTLY_CLICKED or np.isin(pair, doubtful).any()
+            )
+            if first < starts <= second and suspect:
                 joined.append((union([regions[row] for row in pair]), int(first)))
         return joined
 

@@ -30,7 +30,7 @@ _TEMPLATE_THRESHOLD = 0.85
 _START_THRESHOLD = 0.7
 """Of a start's best candidate, if that is poor: the start says that there is an object."""
 _MIN_TYPICALITY, _MIN_TYPICALITY_OF_SHAPES_ALONE = 0.2, 0.03
-"""Without a learned appearance, an atypical outline is far more likely damaged than abnormal."""
+"""Without a learned appearance, an atypical outline is more likely damaged than abnormal."""
 _MISSED_CLICK, _FOREIGN_CLICK, _SKETCH_DISTANCE = 0.8, 0.3, 0.5
 """Penalties: for lying an inradius off one's click, holding another's, and straying from a sketch
 by its radius."""
@@ -44,19 +44,22 @@ class Objective:
     """For one class in one image. Owners from 0 to ``len(starts) - 1`` are the starts.
 
     ``starts`` are their positions (n, ndim), and ``sketches`` the shapes of those that were drawn.
+    ``clicked_share`` is the share of the proposals in view that hold a start. The higher it is, the
+    likelier it is that one without a start is only a fragment, and the less it earns.
     """
 
     object_class: ObjectClass
     evidence: Evidence
     starts: Array
     sketches: Mapping[int, SignedDistance]
+    clicked_share: float = 0.0
 
     @property
     def threshold(self) -> float:
         return _THRESHOLD * self.object_class.expected.quality
 
     def typicality(self, candidates: Candidates) -> Array:
-        """1 up to the limits of size and residual, and ``_MIN_TYPICALITY`` at 1.5 times the limits."""
+        """1 up to the limits of size and residual, and least at 1.5 times the limits."""
         size = self.object_class.prior.size_deviation(candidates.radius)
         cut = ~self.evidence.is_within(candidates.outlines.boundary).all(1)
         size = np.where(cut, size, np.abs(size))  # what the border cuts off may be of any size
@@ -92,6 +95,7 @@ class Objective:
             volume = np.full(len(owner), search.typical_volume)
         else:
             volume = outlines.volume * self.evidence.visible(outlines.interior).mean(1)
+        volume = np.where(needed, volume, volume * (1 - self.clicked_share) ** 2)
         # A poor candidate costs as much as an ordinary object, so that none escapes by shrinking.
         poor = np.maximum(volume, search.typical_volume)
         return np.where(margin > 0, volume * self.typicality(candidates), poor) * margin

@@ -15,7 +15,7 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 @dataclass(frozen=True, eq=False)
 class Outlines:
-    """Points (n, p, ndim) on boundaries, with their outward normals, and points (n, q, ndim) inside.
+    """Points (n, p, ndim) on boundaries, with outward normals, and points (n, q, ndim) inside.
 
     Any first part of the points is spread evenly. ``placements`` are the outlines themselves, or
     their projections onto the manifold. ``volume`` is (n,).

@@ -50,7 +50,7 @@ class PartlyTrained:
     validation: list[ValidationImage]
 
     def occluded_validation(self, device: str) -> Solver[list[ValidationImage]]:
-        """The validation images with their held-out objects partly hidden, if a network sees that."""
+        """The validation images with held-out objects partly hidden, if there is a network."""
         appearance, images = self.blind.appearance, []
         if isinstance(appearance, NetworkAppearance):
             for seed, one in enumerate(self.validation):
