@@ -62,7 +62,7 @@ class Features:
         return resample(fine, origin, origin + 1 / self._steps[1], self.grid.shape) ** 1.5
 
     def at(self, indices: Array, gain: Array | None = None, offset: Array | None = None) -> Array:
-        """Features (n, f) at ``indices``, as if each row's brightness were ``gain * it + offset``."""
+        """Features (n, f) at ``indices``, each as if the intensity were ``gain * it + offset``."""
         out = np.empty((len(indices), len(self._maps), self._width), np.float32)
         triples = as_triples(indices)
         for slot, (derived, factor) in enumerate(self._maps):

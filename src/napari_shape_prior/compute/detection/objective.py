@@ -36,7 +36,7 @@ _MISSED_CLICK, _FOREIGN_CLICK, _SKETCH_DISTANCE = 0.8, 0.3, 0.5
 by its radius."""
 _DOUBTFUL_QUALITY = 0.9
 _HIDDEN_SHARE = 0.08
-"""A proposal under this fraction of the expected quality, or with more hidden, is searched again."""
+"""A proposal under this share of the expected quality, or with more hidden, is doubtful."""
 
 
 @dataclass(frozen=True, eq=False)

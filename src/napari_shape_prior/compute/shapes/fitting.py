@@ -47,7 +47,8 @@ _DAMPING, _MIN_PIVOT = 1e-6, 1e-3
 def peak(inside: Array, reach: Array, balloon: float = 0.2) -> tuple[Array, Array]:
     """The offset and weight (rows, points) of the boundary, where profiles fall from 1 to 0.
 
-    ``inside`` is (rows, k, points): probabilities at ``NORMAL_OFFSETS``, and perhaps one more at each end.
+    ``inside`` is (rows, k, points): probabilities at ``NORMAL_OFFSETS``, and perhaps one more at
+    each end.
     ``reach`` (rows,) is the search radius, in whose unit the offset is. A profile that stays high
     or low still says which way the boundary lies, with the weight ``balloon``.
     """
@@ -95,8 +96,8 @@ def refine(
         sum_k weight_k * cauchy(normal_k . move_k - offset_k) + |deformation / sigma|^2
 
     The Cauchy loss discounts hidden parts and attached debris. Each of ``reaches`` is
-    (placements,), in the unit of positions. ``bend_scale`` scales the prior standard deviation of the
-    bends. With a ``batch_size``, batches of that many placements run in threads.
+    (placements,), in the unit of positions. ``bend_scale`` scales the prior standard deviation
+    of the bends. With a ``batch_size``, batches of that many placements run in threads.
     """
     table = np.array(list(reaches), np.float32).reshape(-1, len(placements))
 

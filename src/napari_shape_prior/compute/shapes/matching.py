@@ -34,7 +34,8 @@ def fit_outlines(
 ) -> Placements:
     """Refine each placement towards the boundary of its shape, one step for each of ``reaches``.
 
-    Differences larger than a reach, in inradii, are largely ignored. For ``bend_scale`` see ``refine``.
+    Differences larger than a reach, in inradii, are largely ignored.
+    For ``bend_scale`` see ``refine``.
     """
 
     def observe(now: Placements, _: Array) -> tuple[Array, Array]:
