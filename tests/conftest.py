@@ -11,8 +11,8 @@ import napari_shape_prior as nsp
 from napari_shape_prior.compute.core.options import AppearanceOptions, ManifoldOptions
 from napari_shape_prior.samples import scenes, shapes
 
-# PyTorch's idle threads would otherwise spin, on the core that the other test process needs.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# PyTorch's threads are very slow when they share their cores with another test process.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 FEW_STEPS = 150
 
 try:

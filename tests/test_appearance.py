@@ -7,6 +7,7 @@ from helpers import disc, matched
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from napari_shape_prior.compute.appearance import pyramid
 from napari_shape_prior.compute.appearance.annotations import (
     AnnotatedImage,
     Annotation,
@@ -15,7 +16,7 @@ from napari_shape_prior.compute.appearance.annotations import (
 from napari_shape_prior.compute.appearance.augmentation import CropSampler
 from napari_shape_prior.compute.appearance.muon import Muon, orthogonalised
 from napari_shape_prior.compute.appearance.network import NetworkGeometry
-from napari_shape_prior.compute.appearance.normalisation import read_normalised
+from napari_shape_prior.compute.appearance.normalisation import with_typical_range
 from napari_shape_prior.compute.appearance.targets import TrainingImage
 from napari_shape_prior.compute.core.image import Image
 from napari_shape_prior.compute.core.progress import finish
@@ -124,7 +125,7 @@ def test_a_step_of_muon_goes_downhill_by_a_fraction_of_the_kernel(gradient_size,
 
 def normalised(pixels):
     image = Image(np.float32(pixels), np.ones(2))
-    return read_normalised(image, image.box, 1.0)[0][0]
+    return pyramid.normalised(with_typical_range(image, image.box, 1.0), image.box)[0][0]
 
 
 def test_the_normalisation_puts_the_background_at_0_and_objects_near_1(cells):

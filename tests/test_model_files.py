@@ -13,6 +13,7 @@ from helpers import MODELS, matched, mean_dice
 import napari_shape_prior as nsp
 from napari_shape_prior.files.migrations import from_format_1
 from napari_shape_prior.files.models import FORMAT
+from napari_shape_prior.samples import scenes
 
 RECORDED = sorted(MODELS.glob("format_*/*.shapeprior"))
 FORMAT_1 = MODELS / "format_1"
@@ -79,6 +80,10 @@ def test_a_recorded_model_keeps_its_accuracy_and_can_be_saved_again(path, tmp_pa
     )
     assert np.array_equal(again.labels, result.labels)
     assert again.table == result.table
+
+    if model.body.gives_landmarks:  # its mask is the hull of the landmarks
+        hull = nsp.Object.of_points(scenes.fish(100, result.shape).points, result.shape)
+        recorded["truth"] = hull.within(tuple(slice(0, n) for n in result.shape))
 
     def accuracy(labels):
         truth = recorded.get("truth", recorded["labels"])

@@ -484,13 +484,16 @@ def test_a_folder_of_the_first_format_resumes_with_its_corrections(first_format)
     assert (study.areas("a.tif")[1], study.areas("c.tif")[3]) == (9, 16)
     assert list(study.areas("b.tif")) == [1, 3, 4, 5, 6]
     assert opened(study, 1)[1].accepted == {1}
-    before = fish.rows()
     specimen = move_landmark(fish.out / "landmarks.tps", 1)
     assert fish.run()["b.tif"] == "corrected"
-    assert fish.rows()[0]["fit"] == before[0]["fit"]
+    # An earlier version made the result that nobody corrected, so it is made anew.
+    anew = nsp.segment(fish.images / "a.tif", LANDMARK_MODEL).objects[0]
+    assert float(fish.rows()[0]["fit"]) == pytest.approx(anew.scores["fit"], abs=1e-5)
     size = np.linalg.norm(specimen.points - specimen.points.mean(0))
     assert float(fish.rows()[1]["centroid_size_px"]) == pytest.approx(size)
-    assert not any(".new" in name for name in study.files() | fish.files())
+    # The edited TPS file stays, so the landmarks that were made anew go beside it.
+    beside = [Path(name).name for name in study.files() | fish.files() if ".new" in name]
+    assert beside == ["landmarks.new.tps"]
 
 
 def test_a_folder_of_the_first_format_opens_in_review(first_format):

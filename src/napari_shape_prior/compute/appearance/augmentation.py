@@ -98,15 +98,18 @@ class CropSampler:
         around = indices + across[:, None, None]
         inputs = self._relit(np.array([sample(channel, around) for channel in image.channels]))
         visible = np.ones((1, side, side), np.float32)
+        regions = np.array([sample(region, indices) for region in image.regions])
         if occluded:
+            inside = regions[annotation.class_index] + 1e-6
+            own = (inputs[:, len(across) // 2] * inside).sum((1, 2)) / inside.sum()
             mask = random_occluder_mask(
                 (_pixels(side) + floats(shift)) * (geometry.step / radius), random
             )
             visible[0] = 1 - blur(mask, np.full(2, random.uniform(0, 0.8)))
-            texture = random_texture((side, side), len(inputs), random)[:, None]
+            texture = random_texture((side, side), own, random)[:, None]
             inputs = texture + visible * (inputs - texture)
 
-        targets = [np.array([sample(region, indices) for region in image.regions]), visible]
+        targets = [regions, visible]
         if geometry.has_flows:
             flows = np.array([sample(flow, indices) for flow in image.flows])
             targets.append(np.tensordot(floats(frame.T), flows, 1))

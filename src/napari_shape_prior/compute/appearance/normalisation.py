@@ -19,6 +19,8 @@ _EMPTY_CONTRAST, _NOISE_CONTRAST = 2.0, 10.0
 of the pixel noise. The second keeps an image that is filled evenly from counting as empty."""
 _MAX_WEIGHT_QUANTILE = 0.85
 """Blocks count by their contrast, but none more than this quantile, or debris would decide."""
+_MAX_EXCESS = 2.5
+"""In typical ranges. Intensities further out are clipped, or their blur would swamp objects."""
 _GAIN, _OFFSET = 4.0, 1.5
 """Bring the range from 0 to 1 to that of the photographs that the encoder was trained on."""
 _LINEAR_RANGE = 2.0
@@ -80,7 +82,9 @@ def with_typical_range(image: Image, box: Box, step: float) -> Image:
     ranges = image.intensity_range(box).copy()
     for number, (floor, _, _, ceiling) in enumerate(ranges):
         surveyed = [np.clip(patch[number], floor, ceiling) for patch in patches]
-        ranges[number, 1:3] = typical_range(surveyed, patch_step / step)
+        dark, bright = typical_range(surveyed, patch_step / step)
+        beyond = _MAX_EXCESS * (bright - dark)
+        ranges[number] = max(floor, dark - beyond), dark, bright, min(ceiling, bright + beyond)
     return replace(image, fixed_intensity_range=ranges)
 
 

@@ -16,9 +16,11 @@ _MAX_ELONGATION = 2.5
 _FACETS = (3, 9)
 _INTENSITIES = (-0.15, 1.25)
 """The range of an occluder's mean, where the image's typical range is from 0 to 1."""
-_TEXTURE_CONTRASTS = (0.005, 0.25)
+_TEXTURE_CONTRASTS = (0.005, 0.6)
 _TEXTURE_WIDTHS = (0.2, 4.0)
 """In pixels: from white noise to broad patches."""
+_MIN_DIFFERENCE = 0.25
+"""A patch that looks more like the object would teach that any abnormal growth is an occluder."""
 _PIXEL_NOISE = 0.03
 
 
@@ -52,8 +54,11 @@ def random_occluder_mask(offsets: Array, random: np.random.Generator) -> Array:
     return radius < 1
 
 
-def random_texture(shape: tuple[int, ...], channels: int, random: np.random.Generator) -> Array:
-    """Intensities (channels, *shape): nearly flat, noisy, mottled, striped or shaded."""
+def random_texture(shape: tuple[int, ...], unlike: Array, random: np.random.Generator) -> Array:
+    """Intensities (channels, *shape): nearly flat, noisy, mottled, striped or shaded.
+
+    Their mean differs from ``unlike`` (channels,), the object's own, unless they are coarse.
+    """
     if random.random() < 0.25:
         frequency = random.normal(size=len(shape)) * _log_uniform((0.02, 1.0), random)
         phase = sum(f * index for f, index in zip(frequency, np.indices(shape, sparse=True)))
@@ -62,9 +67,12 @@ def random_texture(shape: tuple[int, ...], channels: int, random: np.random.Gene
         width = _log_uniform(_TEXTURE_WIDTHS, random)
         pattern = blur(random.standard_normal(shape, np.float32), np.full(len(shape), width))
         pattern /= pattern.std() + 1e-6
-    means = random.uniform(*_INTENSITIES, channels if random.random() < 0.5 else 1)
+    channels, contrast = len(unlike), _log_uniform(_TEXTURE_CONTRASTS, random)
+    while True:
+        means = random.uniform(*_INTENSITIES, channels if random.random() < 0.5 else 1)
+        if np.abs(means - unlike).max() + contrast > _MIN_DIFFERENCE:
+            break
     noise = random.standard_normal((channels, *shape), np.float32) * random.uniform(0, _PIXEL_NOISE)
-    contrast = _log_uniform(_TEXTURE_CONTRASTS, random)
     return floats(means.reshape(-1, *[1] * len(shape)) + contrast * pattern + noise)
 
 
@@ -80,7 +88,9 @@ def with_occluders(annotated: AnnotatedImage, seed: int) -> AnnotatedImage:
             centre, radius = random_occluder_place(shape, random)
             box = grid.around(centre - 2 * radius, centre + 2 * radius)
             mask = random_occluder_mask((grid.part(box).positions() - centre) / radius, random)
-            texture = dark + (bright - dark) * random_texture(mask.shape, len(channels), random)
+            item = annotation.item.moved(-corner)
+            own = ((channels[:, *item.box] - dark) / (bright - dark + 1e-30))[:, item.mask].mean(1)
+            texture = dark + (bright - dark) * random_texture(mask.shape, own, random)
             np.copyto(channels[:, *box], texture, where=mask)
         own_grid = Grid(shape.grid.origin - grid.origin, shape.grid.step, shape.grid.shape)
         item = annotation.item.moved(-corner)

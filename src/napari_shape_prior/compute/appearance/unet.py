@@ -20,6 +20,8 @@ _DECODER_WIDTHS = (32, 32, 64, 64)
 _SUBPIXELS = 2
 """The decoder stops at half the resolution. Each of its pixels predicts two by two."""
 _RGB = 3
+_MAX_THREADS = torch.get_num_threads()
+"""PyTorch's own choice, which follows the physical cores and OMP_NUM_THREADS."""
 
 
 def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
@@ -121,6 +123,6 @@ def fast_precision(device: str) -> torch.dtype:
 
 def computing_on(device: str) -> AbstractContextManager[Any]:
     """Run layers in the fast precision, on as many threads as the caller may use."""
-    torch.set_num_threads(thread_count())
+    torch.set_num_threads(min(thread_count(), _MAX_THREADS))
     enabled = fast_precision(device) == torch.bfloat16
     return torch.autocast("cuda" if device == "cuda" else "cpu", torch.bfloat16, enabled)

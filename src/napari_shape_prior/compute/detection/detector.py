@@ -26,6 +26,8 @@ _PREDICTION_TIME = 0.5
 """The share of the progress bar that appearance takes."""
 _TEMPLATE_REACHES, _LAST_REACH = (0.3, 0.2), 0.15
 """In inradii: for a template that was fitted to a proposal, and for any."""
+_MIN_FILLED = 0.25
+"""The mean probability of being inside, below which a template lies on background."""
 _CLICK_LOGIT, _MAX_CLICK_GAIN = 4.0, 10.0
 """A click raises the logit to the first, but by no more than the second: sure background stays."""
 _CLICK_WIDTH = 1.2
@@ -56,6 +58,13 @@ class Detection:
     projection: Placements
     shape: SignedDistance | None
     start: Start | None = None
+
+    @property
+    def is_supported(self) -> bool:
+        """Whether the image shows it: as a proposal, or in much of the template's interior."""
+        evidence = self.maps.evidence
+        inside = sample(evidence.inside, evidence.grid.indices(self.projection.interior))
+        return self.shape is not None or bool(inside.mean() > _MIN_FILLED)
 
     def template(self) -> Placements:
         """The template that follows the object's boundary best, for a method that needs one."""

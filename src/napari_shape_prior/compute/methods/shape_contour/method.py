@@ -70,7 +70,7 @@ class ShapeContourModel:
         move = solve.mover(options, image.ndim, solve.pins_by_label(starts or [], pins))
         detections = yield from subtask(detect(self.detector, image, starts, options), 0, 0.5)
         if starts is None:  # the search places a structure even where no pixel looks like it
-            detections = [d for d in detections if d.maps.evidence.inside_logits.max() > 0]
+            detections = [detection for detection in detections if detection.is_supported]
         forces = ModelForces(image, detections, self.weights[options.projection], options)
         contours = yield from solve.evolve_with_progress(
             forces, move, partial(solve.outlines_of, image.shape)
