@@ -19,12 +19,12 @@ from .controls import LayerChoice, Settings, file_to_write, side_by_side
 from .examples import Examples
 from .panel import Panel
 
-LESSON = "shape_prior_lesson"
+TRAINING_SETUP = "shape_prior_training_setup"
 _FILES = f"Models (*{SUFFIX})"
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSetup:
     """What a model's layer remembers of its training, so that it can be trained again."""
 
     pairs: list[tuple[Any, Any]]
@@ -73,7 +73,7 @@ class ModelPanel(Panel):
             raise ValueError("There is no model yet. Train or load one.")
         return self.model
 
-    def add_model(self, model: Model, name: str = "", lesson: Lesson | None = None) -> None:
+    def add_model(self, model: Model, name: str = "", setup: TrainingSetup | None = None) -> None:
         if self.method not in ("", model.method):
             raise ValueError(
                 f"That is a model for the {model.method} method. "
@@ -81,7 +81,7 @@ class ModelPanel(Panel):
             )
         selected = set(self.viewer.layers.selection)
         layer = add_layer(self.viewer, model_layer(model, name or f"{model.method} model"))
-        layer.metadata[LESSON] = lesson
+        layer.metadata[TRAINING_SETUP] = setup
         self.viewer.layers.selection = selected or {layer}
         self.models.value = layer
         self.say(model.summary)
@@ -111,17 +111,17 @@ class ModelPanel(Panel):
 
     def _train(self) -> None:
         pairs, skipped = paired(*self.examples.value)
-        self.train(self.method, Lesson(pairs, self.training.layout, self.training.options), skipped)
+        self.train(
+            self.method, TrainingSetup(pairs, self.training.layout, self.training.options), skipped
+        )
 
-    def train(self, method: str, lesson: Lesson, skipped: list[str]) -> None:
+    def train(self, method: str, setup: TrainingSetup, skipped: list[str]) -> None:
         def done(model: Model) -> None:
-            self.add_model(model, lesson=lesson)
+            self.add_model(model, setup=setup)
             self.pages.setCurrentIndex(min(1, self.pages.count() - 1))
 
         def solver() -> Solver[Model]:
-            model = yield from training(
-                method, lesson.pairs, skipped, lesson.layout, lesson.options
-            )
+            model = yield from training(method, setup.pairs, skipped, setup.layout, setup.options)
             import_module(
                 "matplotlib.figure"
             )  # here, so that showing the model stalls the window less

@@ -24,7 +24,7 @@ from ..layers.writing import add_layer, adopt, labels_layer, paint_in, points_in
 from .clicking import ClickMode, click_on
 from .controls import Form, LayerChoice, PathChoice, file_to_write, of_kind, side_by_side
 from .examples import Examples, is_input
-from .models import LESSON, Lesson, ModelPanel
+from .models import TRAINING_SETUP, ModelPanel, TrainingSetup
 from .table import Table
 
 _FORMATS = (
@@ -369,10 +369,10 @@ class ReviewPanel(ModelPanel):
 
     def _retrain(self) -> None:
         model = self.required_model()
-        lesson = self.models.value.metadata.get(LESSON)
+        setup = self.models.value.metadata.get(TRAINING_SETUP)
         if self.review is None:
             raise ValueError("Nothing has been reviewed yet. List the objects first.")
-        if lesson is None:
+        if setup is None:
             if self.examples.labels_folder.value is None:
                 raise ValueError(
                     "A model's file does not hold its examples. "
@@ -382,7 +382,7 @@ class ReviewPanel(ModelPanel):
                 self.examples.images_folder.required("the folder of images"),
                 self.examples.labels_folder.value,
             )[0]
-            lesson = Lesson(pairs, self.review.sheets[0].layout, {})
+            setup = TrainingSetup(pairs, self.review.sheets[0].layout, {})
         review = self.review
 
         def train() -> None:
@@ -394,13 +394,13 @@ class ReviewPanel(ModelPanel):
             names = {_name_of(image) for image, _ in added}
             kept = [
                 pair
-                for pair in lesson.pairs
+                for pair in setup.pairs
                 if not isinstance(pair[1], type(added[0][1])) or _name_of(pair[0]) not in names
             ]
-            options = lesson.options | {
+            options = setup.options | {
                 "label_values": "structures" if model.structures else "instances"
             }
-            self.train(model.method, Lesson(kept + added, lesson.layout, options), [])
+            self.train(model.method, TrainingSetup(kept + added, setup.layout, options), [])
 
         self._settle(then=train) if self._has_strokes() else train()
 
