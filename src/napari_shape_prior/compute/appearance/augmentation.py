@@ -18,10 +18,16 @@ from .targets import TrainingImage
 
 _BACKGROUND_SHARE = 0.18
 """Of crops that lie anywhere, not at an object."""
+_BEYOND_OBJECT = 0.2
+"""Of its extent: how far outside an object's box a crop may be centred. In a volume, this shows
+the slices just beyond the object, where it is hardest to tell that it has ended."""
 _OCCLUDED_SHARE = 0.25
 _MIN_ROTATION, _ROTATION_SHARE = 0.3, 0.6
 """Upright objects are turned by at least so many radians, or this share of their own range."""
-_SCALE, _STRETCH = 0.26, 0.08
+_TURNED_SHARE, _TURNED_ROTATION = 0.4, 1.75
+"""This share of them is turned by up to a good quarter turn, as scans are often stored. More would
+take left structures to the right."""
+_SCALE, _STRETCH = 0.3, 0.08
 """The largest logarithms of the change in scale, and of that along one axis."""
 _GAIN, _GAMMA, _OFFSET = 0.22, 0.13, 0.09
 """Standard deviations: of the logarithms of gain and gamma, and of the offset."""
@@ -85,7 +91,10 @@ class CropSampler:
         elif occluded:
             centre = occluder
         else:
-            centre = random.uniform(shape.boundary.min(0), shape.boundary.max(0))
+            low, high = shape.boundary.min(0), shape.boundary.max(0)
+            beyond = _BEYOND_OBJECT * (high - low)
+            low = np.maximum(low - beyond, image.grid.origin - image.grid.step)
+            centre = random.uniform(low, np.minimum(high + beyond, image.grid.end + image.grid.step))
         shift = random.uniform(-side / 4, side / 4, 2)
         grid = image.grid
         middle = grid.indices(centre + in_plane @ shift).astype(float)
@@ -100,8 +109,8 @@ class CropSampler:
         visible = np.ones((1, side, side), np.float32)
         regions = np.array([sample(region, indices) for region in image.regions])
         if occluded:
-            inside = regions[annotation.class_index] + 1e-6
-            own = (inputs[:, len(across) // 2] * inside).sum((1, 2)) / inside.sum()
+            inside = regions[annotation.class_index]
+            own = inputs[:, len(across) // 2, inside >= inside.max()]
             mask = random_occluder_mask(
                 (_pixels(side) + floats(shift)) * (geometry.step / radius), random
             )
@@ -124,13 +133,14 @@ class CropSampler:
         random, gaps = self._random, self._geometry.slice_gaps
         # A plane that cuts across thick slices is blurred one way, and must keep that direction.
         isotropic = len({gaps.get(axis) for axis in axes[-2:]}) == 1
-        limit = _MIN_ROTATION
-        if isotropic:
-            limit = (
-                np.pi
-                if self._max_rotation is None
-                else max(limit, _ROTATION_SHARE * self._max_rotation)
-            )
+        if not isotropic:
+            limit = _MIN_ROTATION
+        elif self._max_rotation is None:
+            limit = np.pi
+        elif random.random() < _TURNED_SHARE:
+            limit = _TURNED_ROTATION
+        else:
+            limit = max(_MIN_ROTATION, _ROTATION_SHARE * self._max_rotation)
         rotation = np.eye(len(axes))
         rotation[-2:, -2:] = rotation_matrices(random.uniform(-limit, limit, (1, 1)))[0]
         if self._max_rotation is None:

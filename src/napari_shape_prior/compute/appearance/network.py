@@ -30,7 +30,7 @@ RECIPE = "resnet18-unet-1"
 """Names all that gives saved weights their meaning: the layers, normalisation and outputs."""
 
 _INSTANCE_DIAMETER, _STRUCTURE_DIAMETER = 24, 46
-"""In network pixels. A crop then holds an instance with its neighbours, or most of a structure."""
+"""In network pixels. A crop then holds an instance with its neighbours, or all the structures."""
 _MIN_INRADIUS = 2.5
 """In network pixels, so that a thin object is not lost."""
 _MIN_STEP = 0.5
@@ -75,13 +75,13 @@ class NetworkGeometry:
         """The scale at which the outlined objects have a size that suits the network."""
         spacing = np.median([one.image.spacing for one in images], 0)
         ndim, thickest = len(spacing), int(spacing.argmax())
-        areas, inradii = [], []
-        for one in images:
-            for annotation in one.annotations:
-                mask, lengths = annotation.item.mask, one.image.spacing
-                in_plane = tuple(a for a in range(ndim) if ndim == 2 or a != thickest)
-                areas.append(mask.sum(in_plane).max() * lengths[list(in_plane)].prod())
-                inradii.append(annotation.shape.inradius)
+        in_plane = tuple(axis for axis in range(ndim) if ndim == 2 or axis != thickest)
+        inradii = [a.shape.inradius for one in images for a in one.annotations]
+        areas = []
+        for one in (one for one in images if one.annotations):
+            pixel = one.image.spacing[list(in_plane)].prod()
+            own = [a.item.mask.sum(in_plane).max() * pixel for a in one.annotations]
+            areas += own if instances else [sum(own)]
         diameter = 2 * np.sqrt(np.median(areas) / np.pi)
         step = diameter / (_INSTANCE_DIAMETER if instances else _STRUCTURE_DIAMETER)
         step = max(float(min(step, np.median(inradii) / _MIN_INRADIUS)), _MIN_STEP)

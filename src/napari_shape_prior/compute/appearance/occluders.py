@@ -10,8 +10,9 @@ from ..core.runtime import Array, floats
 from ..shapes.distance import SignedDistance
 from .annotations import AnnotatedImage
 
-_RADII = (0.3, 1.1)
-"""Of an occluder, as fractions of the object's radius: it hides from a tenth to a half."""
+_HIDDEN_SHARES = (0.04, 0.4)
+"""The least and the most of an object that a round occluder hides."""
+_SAMPLED_POINTS = 200
 _MAX_ELONGATION = 2.5
 _FACETS = (3, 9)
 _INTENSITIES = (-0.15, 1.25)
@@ -20,16 +21,20 @@ _TEXTURE_CONTRASTS = (0.005, 0.6)
 _TEXTURE_WIDTHS = (0.2, 4.0)
 """In pixels: from white noise to broad patches."""
 _MIN_DIFFERENCE = 0.25
-"""A patch that looks more like the object would teach that any abnormal growth is an occluder."""
+"""Between the means of a patch and of the object, plus twice that between their standard
+deviations. A patch that looks more like the object would teach that any growth is an occluder."""
 _PIXEL_NOISE = 0.03
 
 
 def random_occluder_place(
     shape: SignedDistance, random: np.random.Generator
 ) -> tuple[Array, float]:
-    """A centre on the boundary of a shape, and a radius in proportion to its size."""
+    """A centre on the boundary of a shape, and a radius that takes in a share of the shape."""
     centre = shape.boundary[random.integers(len(shape.boundary))]
-    return centre, shape.radius * random.uniform(*_RADII)
+    points = shape.interior[random.integers(len(shape.interior), size=_SAMPLED_POINTS)]
+    distances = np.sort(np.linalg.norm(points - centre, axis=1))
+    radius = distances[int(_SAMPLED_POINTS * random.uniform(*_HIDDEN_SHARES))]
+    return centre, float(max(radius, shape.grid.step.min()))
 
 
 def random_occluder_mask(offsets: Array, random: np.random.Generator) -> Array:
@@ -57,7 +62,7 @@ def random_occluder_mask(offsets: Array, random: np.random.Generator) -> Array:
 def random_texture(shape: tuple[int, ...], unlike: Array, random: np.random.Generator) -> Array:
     """Intensities (channels, *shape): nearly flat, noisy, mottled, striped or shaded.
 
-    Their mean differs from ``unlike`` (channels,), the object's own, unless they are coarse.
+    They differ in mean or in contrast from the object's own intensities, ``unlike`` (channels, n).
     """
     if random.random() < 0.25:
         frequency = random.normal(size=len(shape)) * _log_uniform((0.02, 1.0), random)
@@ -67,10 +72,12 @@ def random_texture(shape: tuple[int, ...], unlike: Array, random: np.random.Gene
         width = _log_uniform(_TEXTURE_WIDTHS, random)
         pattern = blur(random.standard_normal(shape, np.float32), np.full(len(shape), width))
         pattern /= pattern.std() + 1e-6
-    channels, contrast = len(unlike), _log_uniform(_TEXTURE_CONTRASTS, random)
+    channels, own_means, own_contrasts = len(unlike), unlike.mean(1), unlike.std(1)
     while True:
+        contrast = _log_uniform(_TEXTURE_CONTRASTS, random)
         means = random.uniform(*_INTENSITIES, channels if random.random() < 0.5 else 1)
-        if np.abs(means - unlike).max() + contrast > _MIN_DIFFERENCE:
+        difference = np.abs(means - own_means) + 2 * np.abs(contrast - own_contrasts)
+        if difference.max() > _MIN_DIFFERENCE:
             break
     noise = random.standard_normal((channels, *shape), np.float32) * random.uniform(0, _PIXEL_NOISE)
     return floats(means.reshape(-1, *[1] * len(shape)) + contrast * pattern + noise)
@@ -89,7 +96,7 @@ def with_occluders(annotated: AnnotatedImage, seed: int) -> AnnotatedImage:
             box = grid.around(centre - 2 * radius, centre + 2 * radius)
             mask = random_occluder_mask((grid.part(box).positions() - centre) / radius, random)
             item = annotation.item.moved(-corner)
-            own = ((channels[:, *item.box] - dark) / (bright - dark + 1e-30))[:, item.mask].mean(1)
+            own = ((channels[:, *item.box] - dark) / (bright - dark + 1e-30))[:, item.mask]
             texture = dark + (bright - dark) * random_texture(mask.shape, own, random)
             np.copyto(channels[:, *box], texture, where=mask)
         own_grid = Grid(shape.grid.origin - grid.origin, shape.grid.step, shape.grid.shape)

@@ -29,7 +29,7 @@ from .evidence import Evidence
 from .model import ObjectClass
 from .objective import Objective
 from .outlines import Outlines
-from .proposals import propose, shape_on, split_at
+from .proposals import certainty_of, propose, shape_on, split_at
 from .scan import extent
 
 _MIN_SKETCH = 0.55
@@ -91,9 +91,8 @@ class Hypotheses:
         doubtful = self._doubtful(pool[0], touching) if pool else np.empty(0, int)
         if joined := self._joined(regions, owners, doubtful, touching):
             pool.append(self._free_form(*zip(*joined)))
-        expected = self._class.expected
-        if expected.template_quality < self._objective.threshold:
-            doubtful = doubtful[:0]  # no template could earn its place
+        if not self._objective.templates_suit:
+            doubtful = doubtful[:0]
         suspects = [shape for row in doubtful if (shape := pool[0].shapes[row])]
         unsure = np.union1d(owners[doubtful], np.setdiff1d(np.arange(len(self._starts)), owners))
 
@@ -192,7 +191,10 @@ class Hypotheses:
     def _free_form(self, regions: Sequence[Object], owners: Sequence[int] | Array) -> Candidates:
         shapes = [shape_on(self._evidence.grid, region) for region in regions]
         projections = self._class.prior.project(shapes, self._evidence.visible)
-        return Candidates.of_shapes(shapes, projections, np.array(owners), self._evidence)
+        found = Candidates.of_shapes(shapes, projections, np.array(owners), self._evidence)
+        certainty = np.array([certainty_of(region, self._prediction) for region in regions])
+        unasked = found.owner >= len(self._starts)
+        return replace(found, quality=found.quality * np.where(unasked, certainty, 1))
 
     def _joined(
         self, regions: list[Object], owners: Array, doubtful: Array, touching: list[Array]

@@ -27,6 +27,8 @@ _THRESHOLD = 0.8
 """Of the expected quality."""
 _TEMPLATE_THRESHOLD = 0.85
 """Of the expected quality of templates."""
+_MIN_TEMPLATE_QUALITY = 0.5
+"""Below this, quality tells right templates from wrong ones too poorly to search with."""
 _START_THRESHOLD = 0.7
 """Of a start's best candidate, if that is poor: the start says that there is an object."""
 _MIN_TYPICALITY, _MIN_TYPICALITY_OF_SHAPES_ALONE = 0.2, 0.03
@@ -57,6 +59,12 @@ class Objective:
     @property
     def threshold(self) -> float:
         return _THRESHOLD * self.object_class.expected.quality
+
+    @property
+    def templates_suit(self) -> bool:
+        """Whether templates fitted held-out objects well enough to replace a proposal."""
+        quality = self.object_class.expected.template_quality
+        return quality >= max(self.threshold, _MIN_TEMPLATE_QUALITY)
 
     def typicality(self, candidates: Candidates) -> Array:
         """1 up to the limits of size and residual, and least at 1.5 times the limits."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import ndimage
+from scipy.special import expit
 from skimage.segmentation import watershed
 
 from ..appearance.prediction import Prediction
@@ -21,6 +22,8 @@ _SINK_WIDTH = 0.8
 _MIN_CORE = 0.15
 """Of the least volume of an object."""
 _COMPACTNESS = 0.1
+_USUAL_CERTAINTY, _MAX_CERTAINTY = 0.62, 1.15
+"""Nearly all true objects reach the first, in images of any kind. The second bounds the ratio."""
 
 
 def propose(
@@ -41,6 +44,20 @@ def propose(
         cores = without_small(cores, _MIN_CORE * object_class.min_volume / pixel, clicks)
         labels = flood(prediction.inside[index], prediction.core[index], cores, margin / grid.step)
     return objects_in(without_small(labels, object_class.min_volume / pixel, clicks))
+
+
+def certainty_of(region: Object, prediction: Prediction) -> float:
+    """How sure the network is that a region is one object, where 1 is usual. It is 1 with no flows.
+
+    Where the network hesitates between directions, their mean is a short flow.
+    """
+    if prediction.flows is None or prediction.visibility is None:
+        return 1.0
+    inside = expit(prediction.inside[0][region.box][region.mask])
+    lengths = np.linalg.norm(prediction.flows[:, *region.box][:, region.mask], axis=0)
+    visible = prediction.visibility[region.box][region.mask] + 1e-6
+    certainty = np.average(inside * lengths, weights=visible)
+    return float(min(certainty / _USUAL_CERTAINTY, _MAX_CERTAINTY))
 
 
 def follow_flows(flows: Array, inside: Array, step: Array, core_margin: float) -> Array:

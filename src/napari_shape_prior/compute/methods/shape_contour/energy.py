@@ -43,7 +43,7 @@ _BEYOND_BAND = 4.0
 _FAR = 4.0
 """In sampling steps: the range of the prior's second term."""
 _LOGIT_SCALE = 4.0
-_CURVATURE = 0.25
+_CURVATURE = 0.18
 """In pixels: the weight of the length, at a smoothing of 1."""
 _MARGIN = 6
 """In sampling steps, around a contour's first outline."""
@@ -87,7 +87,7 @@ class ModelForces:
     ``projections`` are those of the contours as they stood when their force was last asked for.
     """
 
-    rounds = 8
+    rounds = 16
 
     def __init__(
         self, image: Image, detections: Sequence[Detection], weights: Array, options: ContourOptions

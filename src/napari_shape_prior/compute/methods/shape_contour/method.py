@@ -8,10 +8,11 @@ import numpy as np
 
 from ...appearance.training import EncoderSource
 from ...contours import solve
+from ...contours.threshold_dynamics import move_by_thresholds
 from ...core.archive import Archive
 from ...core.examples import Example
 from ...core.image import Image
-from ...core.options import ContourOptions, ManifoldOptions
+from ...core.options import ContourOptions, LevelSetOptions, ManifoldOptions
 from ...core.progress import Solver, as_one_step, subtask
 from ...core.results import Object, Result
 from ...core.runtime import Array
@@ -68,6 +69,8 @@ class ShapeContourModel:
         self, image: Image, starts: Sequence[Start] | None, options: ContourOptions, pins: Array
     ) -> Solver[Result]:
         move = solve.mover(options, image.ndim, solve.pins_by_label(starts or [], pins))
+        if isinstance(options, LevelSetOptions) and options.topology != "keep":
+            move = move_by_thresholds
         detections = yield from subtask(detect(self.detector, image, starts, options), 0, 0.5)
         if starts is None:  # the search places a structure even where no pixel looks like it
             detections = [detection for detection in detections if detection.is_supported]
