@@ -13,7 +13,7 @@ from napari_shape_prior.samples import scenes, shapes
 
 # PyTorch's threads are very slow when they share their cores with another test process.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-FEW_STEPS = 150
+FEW_STEPS, DEFAULT_STEPS = 150, AppearanceOptions.steps
 
 try:
     import qtpy.QtWidgets  # noqa: F401
@@ -51,12 +51,18 @@ def short_training():
 @pytest.fixture
 def full_training(monkeypatch):
     """Gives one test the number of steps that users get."""
-    set_default_steps(monkeypatch, AppearanceOptions.steps)
+    set_default_steps(monkeypatch, DEFAULT_STEPS)
 
 
 @pytest.fixture(scope="session")
 def cell_model():
     return trained("manifold", scenes.cells, 4)
+
+
+@pytest.fixture(scope="session")
+def full_cell_model():
+    """With the steps that users get. A short training hardly tells what is hidden."""
+    return trained("manifold", scenes.cells, 4, steps=DEFAULT_STEPS)
 
 
 @pytest.fixture(scope="session")

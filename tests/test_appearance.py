@@ -17,11 +17,15 @@ from napari_shape_prior.compute.appearance.augmentation import CropSampler
 from napari_shape_prior.compute.appearance.muon import Muon, orthogonalised
 from napari_shape_prior.compute.appearance.network import NetworkGeometry
 from napari_shape_prior.compute.appearance.normalisation import with_typical_range
+from napari_shape_prior.compute.appearance.occluders import random_occluder_place
+from napari_shape_prior.compute.appearance.prediction import Prediction
 from napari_shape_prior.compute.appearance.targets import TrainingImage
+from napari_shape_prior.compute.appearance.unusual_objects import offer_unusual_objects
+from napari_shape_prior.compute.core.grid import Grid
 from napari_shape_prior.compute.core.image import Image
 from napari_shape_prior.compute.core.progress import finish
 from napari_shape_prior.compute.core.results import objects_in
-from napari_shape_prior.compute.detection.proposals import follow_flows
+from napari_shape_prior.compute.detection.proposals import certainty_of, follow_flows
 from napari_shape_prior.compute.shapes.distance import SignedDistance
 from napari_shape_prior.samples import scenes
 
@@ -169,3 +173,41 @@ def test_a_box_is_predicted_like_the_whole_image(cell_model, first):
     assert (expected > 0).mean() > 0.05
     assert ((part.inside[0][inner] > 0) == (expected > 0)).mean() > 0.998
     assert np.abs(part.inside[0][inner] - expected).mean() < 0.1
+
+
+@pytest.mark.parametrize("size", [(40, 40), (6, 150)])
+def test_an_occluder_hides_a_like_share_of_thick_and_thin_objects(size, random):
+    shape = SignedDistance.of(objects_in(np.ones(size, int))[0], np.ones(2))
+    places = [random_occluder_place(shape, random) for _ in range(200)]
+    shares = [
+        (np.linalg.norm(shape.interior - at, axis=1) < radius).mean() for at, radius in places
+    ]
+    assert np.quantile(shares, [0.1, 0.9]) == pytest.approx([0.075, 0.365], abs=0.04)
+
+
+def prediction_of(inside, hidden, flow=0.0):
+    logits = np.where(inside, 8, -8).astype(np.float32)[None]
+    flows = np.full((2, *inside.shape), flow / np.sqrt(2), np.float32)
+    grid = Grid(np.zeros(2), np.ones(2), inside.shape)
+    return Prediction(grid, logits, logits.copy(), np.float32(1 - 0.95 * hidden), flows)
+
+
+@pytest.mark.parametrize(
+    ("x", "intensity", "is_object"), [(70, 0.8, True), (40, 0.8, False), (70, 3.0, False)]
+)
+def test_a_hidden_patch_is_an_object_unless_it_covers_one_or_is_debris(x, intensity, is_object):
+    cell, patch = (disc((96, 96), (48, column), 12) for column in (25, x))
+    prediction = prediction_of(cell, patch)
+    offer_unusual_objects(prediction, np.where(patch, intensity, 0)[None], 1.0)
+    assert np.array_equal(prediction.inside[0] > 0, cell | (patch & is_object))
+    assert (prediction.visibility[patch] == 1).all() == is_object
+    if is_object:
+        assert follow_flows(prediction.flows, patch, np.ones(2), 3.0).max() == 1
+
+
+def test_short_flows_make_a_proposal_uncertain():
+    cell = disc((96, 96), (48, 48), 12)
+    (region,) = objects_in(cell.astype(int))
+    unsure, sure = (certainty_of(region, prediction_of(cell, 0 * cell, f)) for f in (0.31, 0.9))
+    assert unsure == pytest.approx(0.5, abs=0.01)
+    assert sure > 1

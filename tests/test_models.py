@@ -45,7 +45,7 @@ def test_margins_and_specks_cost_no_object(cell_model, cells, flaw):
     assert matched(nsp.segment(image, cell_model).labels[:256, :256], cells.labels).min() > 0.8
 
 
-def test_a_clear_abnormal_object_keeps_its_outline_and_is_atypical(cell_model):
+def test_a_clear_abnormal_object_keeps_its_outline_and_is_atypical(full_cell_model):
     sample = scenes.cells(100, count=4)
     centre = np.unravel_index(
         ndimage.distance_transform_edt(np.pad(sample.labels[1:-1, 1:-1] == 0, 1)).argmax(),
@@ -53,10 +53,13 @@ def test_a_clear_abnormal_object_keeps_its_outline_and_is_atypical(cell_model):
     )
     y, x = np.indices((256, 256)) - np.reshape(centre, (2, 1, 1))
     star = np.hypot(y, x) < 20 + 8 * np.cos(3 * np.arctan2(y, x))
-    image = sample.image + 80 * ndimage.gaussian_filter(star.astype(float), 0.9)
-    result = nsp.segment(image, cell_model, np.r_[sample.points, [centre]])
-    assert dice(result.labels == 5, star) > 0.93
-    assert result.table["atypicality"][4] > max(1, *result.table["atypicality"][:4])
+    for brightness in (60, 80, 110):
+        image = sample.image + brightness * ndimage.gaussian_filter(star.astype(float), 0.9)
+        result = nsp.segment(image, full_cell_model, np.r_[sample.points, [centre]])
+        assert dice(result.labels == 5, star) > 0.93
+        assert result.table["atypicality"][4] > max(1, *result.table["atypicality"][:4])
+        found = nsp.segment(image, full_cell_model).labels
+        assert dice(found == found[centre], star) > 0.93
 
 
 def test_tiled_and_untiled_runs_find_the_same_objects(cell_model, monkeypatch):

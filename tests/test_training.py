@@ -62,7 +62,7 @@ def test_no_training_option_goes_untested():
 def shape_results(**options):
     """A model's coordinates, and what it makes of damaged fish: segmented, and projected."""
     manifold = nsp.ShapeManifold.fit(shapes.fishes(30), **options)
-    wholes = shapes.fishes(6, seed=1)
+    wholes = shapes.fishes(12, seed=1)
     damaged = [shapes.damaged(mask, k) for k, mask in enumerate(wholes)]
     return {
         "coordinates": manifold.coordinates,

@@ -10,7 +10,7 @@ from ..batch.folder import ResultsFolder
 from ..batch.reports import worst_cases
 from ..batch.run import batching, messages, summary
 from ..batch.tables import MEASUREMENTS
-from ..compute.core.options import AppearanceOptions, Options
+from ..compute.core.options import AppearanceOptions, DeviceOptions
 from ..compute.core.progress import Progress, Solver
 from ..compute.methods.registry import CONTOURS, METHODS
 from ..files.figures import pixels_of
@@ -42,7 +42,7 @@ class StudyPanel(ModelPanel):
             "Contours",
             "Which contours a manifold model, or no model, moves.",
         )
-        self.settings = Settings(page, Options)
+        self.settings = Settings(page, DeviceOptions)
         self.scheduler = self.settings.more.add(
             QLineEdit(),
             "Dask scheduler",
@@ -75,10 +75,11 @@ class StudyPanel(ModelPanel):
         settings = {
             name: value for name, value in asdict(self.settings.layout).items() if value is not None
         }
-        if self.way.currentIndex() and (
-            model is None or self.way.value in METHODS[model.method].ways
-        ):
-            settings["method"] = self.way.value
+        if model is None or self.way.value in METHODS[model.method].ways:
+            if (device := self.settings.options["device"]) != DeviceOptions.device:
+                settings["device"] = device
+            if self.way.currentIndex():
+                settings["method"] = self.way.value
 
         def done(outcomes: list[Any]) -> None:
             table = ResultsFolder(output).latest(MEASUREMENTS).name

@@ -94,7 +94,8 @@ class CropSampler:
             low, high = shape.boundary.min(0), shape.boundary.max(0)
             beyond = _BEYOND_OBJECT * (high - low)
             low = np.maximum(low - beyond, image.grid.origin - image.grid.step)
-            centre = random.uniform(low, np.minimum(high + beyond, image.grid.end + image.grid.step))
+            high = np.minimum(high + beyond, image.grid.end + image.grid.step)
+            centre = random.uniform(low, high)
         shift = random.uniform(-side / 4, side / 4, 2)
         grid = image.grid
         middle = grid.indices(centre + in_plane @ shift).astype(float)

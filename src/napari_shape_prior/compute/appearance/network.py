@@ -22,6 +22,7 @@ from .annotations import AnnotatedImage
 from .normalisation import as_network_input, with_typical_range
 from .prediction import MAX_LOGIT, Prediction
 from .pyramid import Pyramid, normalised
+from .unusual_objects import offer_unusual_objects
 
 if TYPE_CHECKING:
     from .unet import UNet
@@ -77,7 +78,7 @@ class NetworkGeometry:
         ndim, thickest = len(spacing), int(spacing.argmax())
         in_plane = tuple(axis for axis in range(ndim) if ndim == 2 or axis != thickest)
         inradii = [a.shape.inradius for one in images for a in one.annotations]
-        areas = []
+        areas: list[float] = []
         for one in (one for one in images if one.annotations):
             pixel = one.image.spacing[list(in_plane)].prod()
             own = [a.item.mask.sum(in_plane).max() * pixel for a in one.annotations]
@@ -142,9 +143,11 @@ class NetworkAppearance:
         total /= len(views)
         logits = np.clip(total[: 2 * classes], -MAX_LOGIT, MAX_LOGIT)
         flows = total[2 * classes + 1 :] if geometry.has_flows else None
-        return Prediction(
-            grid, logits[:classes], logits[classes:], expit(total[2 * classes]), flows
-        )
+        visibility = expit(total[2 * classes])
+        prediction = Prediction(grid, logits[:classes], logits[classes:], visibility, flows)
+        if geometry.has_flows:
+            offer_unusual_objects(prediction, channels, geometry.step)
+        return prediction
 
     def _add_view(
         self, channels: Array, grid: Grid, axes: list[int], device: str, total: Array

@@ -4,20 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import skfmm
 
 from ..core.grid import Grid
-from ..core.interpolation import sample, unit_vectors
 from ..core.runtime import Array
-from ..shapes.distance import SignedDistance
 from .annotations import AnnotatedImage, Annotation
+from .flows import flows_of
 from .network import NetworkGeometry
 from .pyramid import normalised
 
 _HELD_OUT_MARGIN = 3
 """In core margins: around a held-out object, so much more is kept from training."""
-_OUTSIDE_SPEED = 0.2
-"""Of the front that defines the flows. Inside, it gains up to 1 towards the object's middle."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,21 +67,3 @@ class TrainingImage:
         # Where objects cross, the boundary of one cuts through the core of the other.
         regions = np.clip(np.concatenate([inside, core - edge]), 0, 1)
         return cls(grid, channels, regions, flows, not_held_out, annotated.annotations)
-
-
-def flows_of(shape: SignedDistance, positions: Array) -> Array:
-    """Unit vectors at positions (n, ndim), along the quickest way to the shape's middle.
-
-    As in Cellpose (Stringer et al., 2021), all pixels of an object flow to one point, whatever its
-    form. Travel is fastest far from the boundary, so the flows of touching objects point apart.
-    """
-    depth = np.maximum(-shape.phi, 0) / shape.inradius
-    deep = np.argwhere(depth >= 0.5)
-    middle = deep[((shape.grid.positions(deep) - shape.centre) ** 2).sum(1).argmin()]
-    source = np.ones(depth.shape)
-    source[tuple(middle)] = -1
-    speed = np.ascontiguousarray(_OUTSIDE_SPEED + np.sqrt(depth), float)
-    time = np.asarray(skfmm.travel_time(source, speed, dx=shape.grid.step, order=1))
-    indices = shape.grid.indices(positions)
-    uphill = [sample(slope, indices) for slope in np.gradient(time, *shape.grid.step)]
-    return -unit_vectors(np.stack(uphill, 1))

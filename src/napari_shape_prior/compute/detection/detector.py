@@ -152,12 +152,12 @@ def detect_in(
 
 
 def _with_clicks(maps: ClassMaps, clicks: Sequence[Array]) -> ClassMaps:
-    """A click is evidence too. It raises the logits around it, where they show no object."""
+    """A click is evidence too. It raises the logits around it, where they see background."""
     grid, width = maps.evidence.grid, _CLICK_WIDTH * maps.object_class.core_margin
     logits = maps.evidence.inside_logits
     for click in clicks:
         lacking = _CLICK_LOGIT - sample(maps.evidence.inside_logits, grid.indices(click[None]))[0]
-        if lacking > _CLICK_LOGIT:
+        if lacking > _CLICK_LOGIT and maps.evidence.hidden(click[None])[0] < 0.5:
             logits = logits.copy() if logits is maps.evidence.inside_logits else logits
             box = grid.around(click - 3 * width, click + 3 * width)
             squares = np.square((grid.part(box).positions() - click) / width).sum(-1)

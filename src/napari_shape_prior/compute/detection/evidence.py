@@ -17,9 +17,9 @@ from ..shapes.fitting import NORMAL_OFFSETS, peak, refine
 from ..shapes.templates import Placements
 from .outlines import Outlines
 
-_HIDDEN_TRUST = 0.25
+_HIDDEN_TRUST = 0.1
 """In the search, logits under an occluder are a guess, and count for this much."""
-_HIDDEN_WEIGHT = 0.1
+_HIDDEN_WEIGHT = 0.03
 """What a hidden point of an outline counts for, in fitting templates and in its quality."""
 _REGION_SHARE = 0.35
 """Of an outline's quality. The rest is the boundary classifier's."""

@@ -34,14 +34,12 @@ from .scan import extent
 
 _MIN_SKETCH = 0.55
 """Of the smallest example's radius. A smaller start counts as a click."""
-_MOSTLY_CLICKED = 0.4
-"""Of the proposals. Beyond this share, any that has no start may be a fragment."""
 _MIN_PART = 0.1
 """Of a structure's largest proposal. Others this large may be parts of it."""
 _SEEDS_PER_OBJECT, _MAX_SEEDS = 3, 24
 """For each typical volume of a doubtful proposal, and for all of it."""
-_MIN_UNEXPLAINED = 0.1
-"""Of the typical volume. So much of a doubtful proposal, left uncovered, is searched again."""
+_SEED_DEPTH = 1.5
+"""In core margins: how far inside a proposal its seeds lie."""
 _REGION_REACHES = tuple(np.geomspace(1, 0.4, 8))
 _BOUNDARY_REACHES = (0.3, 0.2)
 """Fractions of the thickness, and of the inradius: how far each step of refinement looks."""
@@ -51,7 +49,6 @@ _SAME_PLACE = 0.4
 _PEAKS = 4
 _WINDOWS, _KEPT_WINDOWS = {2: 2400, 3: 1066}, {2: 36, 3: 24}
 """For an upright structure: the sliding windows that are tested, and those that are refined."""
-_SKETCH_SIZES = (0.85, 1.0, 1.15)
 
 
 class Hypotheses:
@@ -105,9 +102,6 @@ class Hypotheses:
         if not pool:
             return None
         chosen = self._objective.best(Candidates.join(pool))
-        if not self._class.is_structure and (more := self._at_seeds(self._left(suspects, chosen))):
-            yield Progress("Searching for shapes", 0.8)
-            chosen = self._objective.best(Candidates.join(pool + more))
         return chosen if len(chosen) else None
 
     def _doubtful(self, proposals: Candidates, touching: list[Array]) -> Array:
@@ -129,8 +123,6 @@ class Hypotheses:
         if not len(self._starts):
             return proposals, self._new_owners(len(proposals))
         grid, claims = self._evidence.grid, self._claims(proposals)
-        clicked = len(np.unique(claims[claims >= 0])) / (len(proposals) + 1)
-        self._objective = replace(self._objective, clicked_share=clicked)
         regions, owners = [], []
         for row in np.unique(claims[claims >= 0]):
             rivals = np.flatnonzero(claims == row)
@@ -205,15 +197,14 @@ class Hypotheses:
             if len(regions) < 2 or starts > 1:
                 return []
             return [(union(regions), int(owners.min()))]
-        joined = []
+        beside: dict[int, list[int]] = {}
         for pair in touching:
-            first, second = np.sort(owners[pair])
-            suspect = (
-                self._objective.clicked_share > _MOSTLY_CLICKED or np.isin(pair, doubtful).any()
-            )
-            if first < starts <= second and suspect:
-                joined.append((union([regions[row] for row in pair]), int(first)))
-        return joined
+            own, other = pair[np.argsort(owners[pair])].tolist()
+            if owners[own] < starts <= owners[other] and np.isin(pair, doubtful).any():
+                beside.setdefault(own, []).append(other)
+        groups = [[own, other] for own, others in beside.items() for other in others]
+        groups += [[own, *others] for own, others in beside.items() if len(others) > 1]
+        return [(union([regions[row] for row in rows]), int(owners[rows[0]])) for rows in groups]
 
     def _at_starts(self, starts: Array) -> list[Candidates]:
         pool = []
@@ -226,8 +217,7 @@ class Hypotheses:
             near = search.around(self._evidence, shapes, search.breadth)
             pool.append(self._refined(near, np.repeat(sketched, search.breadth)))
             matched = match_templates(search.templates, shapes, search.max_rotation)
-            resized = Placements.join([matched.scaled(size) for size in _SKETCH_SIZES])
-            pool.append(self._sharpened(resized, np.tile(sketched, len(_SKETCH_SIZES))))
+            pool.append(self._sharpened(matched, np.array(sketched)))
         return pool
 
     def _anywhere(self) -> list[Candidates]:
@@ -260,27 +250,10 @@ class Hypotheses:
         return [self._sharpened(best, np.full(len(best), owner))]
 
     def _seeds_in(self, shape: SignedDistance) -> Array:
-        deep = shape.interior[shape.phi[shape.phi < 0] <= self._deep(shape)]
+        depth = min(_SEED_DEPTH * self._class.core_margin, shape.inradius)
+        deep = shape.interior[shape.phi[shape.phi < 0] <= -depth]
         count = round(_SEEDS_PER_OBJECT * shape.volume / self._search.typical_volume)
         return deep[farthest_points(deep, int(np.clip(count, 1, min(len(deep), _MAX_SEEDS))))]
-
-    def _deep(self, shape: SignedDistance) -> float:
-        """The signed distance below which a point is in the core of a shape."""
-        return max(-1.5 * self._class.core_margin, float(shape.phi.min()))
-
-    def _left(self, suspects: Sequence[SignedDistance], chosen: Candidates) -> Array:
-        """A seed in each doubtful proposal of which the chosen objects leave much uncovered."""
-        seeds, boundary = [], chosen.outlines.boundary
-        for shape in suspects:
-            deep = floats(shape.interior[shape.phi[shape.phi < 0] <= self._deep(shape)])
-            near = (boundary.min(1) < deep.max(0)) & (boundary.max(1) > deep.min(0))
-            rows = np.flatnonzero(near.all(1))
-            apart = chosen.distance(rows, np.broadcast_to(deep, (len(rows), *deep.shape)))
-            apart = apart.min(0, initial=np.inf)
-            uncovered = (apart > self._class.core_margin).mean() * shape.volume
-            if uncovered > _MIN_UNEXPLAINED * self._search.typical_volume:
-                seeds.append(deep[apart.argmax()])
-        return floats(seeds)
 
     def _at_seeds(self, seeds: Array) -> list[Candidates]:
         return [self._through(seeds, self._new_owners(len(seeds)))] if len(seeds) else []

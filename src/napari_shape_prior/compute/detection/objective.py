@@ -25,19 +25,17 @@ from .selection import overlaps, select
 
 _THRESHOLD = 0.8
 """Of the expected quality."""
-_TEMPLATE_THRESHOLD = 0.85
-"""Of the expected quality of templates."""
 _MIN_TEMPLATE_QUALITY = 0.5
 """Below this, quality tells right templates from wrong ones too poorly to search with."""
 _START_THRESHOLD = 0.7
 """Of a start's best candidate, if that is poor: the start says that there is an object."""
 _MIN_TYPICALITY, _MIN_TYPICALITY_OF_SHAPES_ALONE = 0.2, 0.03
 """Without a learned appearance, an atypical outline is more likely damaged than abnormal."""
-_MISSED_CLICK, _FOREIGN_CLICK, _SKETCH_DISTANCE = 0.8, 0.3, 0.5
+_MISSED_CLICK, _FOREIGN_CLICK, _SKETCH_DISTANCE = 0.8, 0.3, 1.0
 """Penalties: for lying an inradius off one's click, holding another's, and straying from a sketch
 by its radius."""
 _DOUBTFUL_QUALITY = 0.9
-_HIDDEN_SHARE = 0.08
+_HIDDEN_SHARE = 0.1
 """A proposal under this share of the expected quality, or with more hidden, is doubtful."""
 
 
@@ -46,15 +44,12 @@ class Objective:
     """For one class in one image. Owners from 0 to ``len(starts) - 1`` are the starts.
 
     ``starts`` are their positions (n, ndim), and ``sketches`` the shapes of those that were drawn.
-    ``clicked_share`` is the share of the proposals in view that hold a start. The higher it is, the
-    likelier it is that one without a start is only a fragment, and the less it earns.
     """
 
     object_class: ObjectClass
     evidence: Evidence
     starts: Array
     sketches: Mapping[int, SignedDistance]
-    clicked_share: float = 0.0
 
     @property
     def threshold(self) -> float:
@@ -81,7 +76,7 @@ class Objective:
         atypical = self.typicality(candidates) < 1
         hidden = evidence.hidden(candidates.outlines.boundary).mean(1) > _HIDDEN_SHARE
         if self.object_class.is_structure and evidence.visibility is not None:
-            return atypical & hidden  # with no neighbour to merge with, it is otherwise abnormal
+            return hidden  # with no neighbour to merge with, an atypical one is just abnormal
         poor = candidates.quality < _DOUBTFUL_QUALITY * expected.quality
         return atypical | hidden | (poor & self._is_needed(candidates))
 
@@ -103,10 +98,7 @@ class Objective:
             volume = np.full(len(owner), search.typical_volume)
         else:
             volume = outlines.volume * self.evidence.visible(outlines.interior).mean(1)
-        volume = np.where(needed, volume, volume * (1 - self.clicked_share) ** 2)
-        # A poor candidate costs as much as an ordinary object, so that none escapes by shrinking.
-        poor = np.maximum(volume, search.typical_volume)
-        return np.where(margin > 0, volume * self.typicality(candidates), poor) * margin
+        return volume * np.where(margin > 0, self.typicality(candidates), 1) * margin
 
     def _start_penalty(self, candidates: Candidates) -> Array:
         owner, count = candidates.owner, len(self.starts)
@@ -139,14 +131,7 @@ class Objective:
         merit = self.merit(candidates)
         if is_single:
             return candidates[merit.argmax(0, keepdims=True)]
-        # The best of many templates fits something almost anywhere, so those must do better.
-        free_form = np.array([shape is not None for shape in candidates.shapes])
-        convincing = (
-            candidates.quality > _TEMPLATE_THRESHOLD * self.object_class.expected.template_quality
-        )
-        useful = np.flatnonzero(
-            self._is_needed(candidates) | ((merit > 0) & (free_form | convincing))
-        )
+        useful = np.flatnonzero(self._is_needed(candidates) | (merit > 0))
         candidates = candidates[useful]
         if not len(useful):
             return candidates

@@ -22,8 +22,8 @@ from .energy import TERMS, ModelForces
 PROJECTIONS = ("local", "paper")
 SHAPES_ONLY_WEIGHTS = np.array([0.5, 0.0, 0.0, 0.3, 4.0, 0.0, 2.0, 0.0])
 """In the order of ``TERMS``. With no appearance, the prior must be able to overrule the image."""
-_USUAL_WEIGHTS = np.array([0.4, 0.4, 0.3, 0.2, 0.8, 2.0, 1.0, 0.0])
-_DEVIATIONS = np.array([0.08, 0.08, 0.06, 0.4, 0.6, 0.6, 0.5, 0.03])
+_USUAL_WEIGHTS = np.array([0.4, 0.4, 0.2, 0.2, 1.0, 4.0, 1.0, 0.0])
+_DEVIATIONS = np.array([0.08, 0.08, 0.03, 0.4, 0.4, 0.4, 0.5, 0.03])
 """A Gaussian prior over the weights. A few held-out images say little about the classifiers, whose
 logits are nearly calibrated, and a bias would only copy the habits of whoever outlined them."""
 _PIXELS_PER_OBJECT = 20

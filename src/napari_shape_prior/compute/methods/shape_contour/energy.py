@@ -48,6 +48,9 @@ _CURVATURE = 0.18
 _MARGIN = 6
 """In sampling steps, around a contour's first outline."""
 _NORMAL_BLUR = 1.2
+_ROUNDS, _ROUNDS_AS_DRAWN = 2, 24
+"""A detected outline is nearly right. In more rounds it would creep along faint edges, and take its
+projection with it. A drawn one may have far to go."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +90,6 @@ class ModelForces:
     ``projections`` are those of the contours as they stood when their force was last asked for.
     """
 
-    rounds = 16
-
     def __init__(
         self, image: Image, detections: Sequence[Detection], weights: Array, options: ContourOptions
     ) -> None:
@@ -96,6 +97,7 @@ class ModelForces:
         self._weights, self._options = weights, options
         self.projections = [detection.projection for detection in detections]
         self._has_moved = False
+        self.rounds = _ROUNDS_AS_DRAWN if options.begin == "as-drawn" else _ROUNDS
 
     def begin(self) -> list[Contour]:
         return [self._first_contour(detection) for detection in self._detections]
