@@ -1,7 +1,7 @@
 """From the proposals of one class, and any starts, to the best set of objects.
 
 1. Each proposal is a candidate. One that holds several clicks is divided among them.
-2. A start's proposal is also tried joined with unclaimed ones beside it, if either is doubtful.
+2. A start's proposal is also tried joined with unclaimed ones beside it.
 3. Around doubtful proposals, and starts with none, templates are tried in all poses.
 4. The set that maximises the objective is chosen.
 """
@@ -34,6 +34,8 @@ from .scan import extent
 
 _MIN_SKETCH = 0.55
 """Of the smallest example's radius. A smaller start counts as a click."""
+_MOSTLY_CLICKED = 0.4
+"""Of the proposals. Beyond this share, any that has no start may be a fragment."""
 _MIN_PART = 0.1
 """Of a structure's largest proposal. Others this large may be parts of it."""
 _SEEDS_PER_OBJECT, _MAX_SEEDS = 3, 24
@@ -123,6 +125,8 @@ class Hypotheses:
         if not len(self._starts):
             return proposals, self._new_owners(len(proposals))
         grid, claims = self._evidence.grid, self._claims(proposals)
+        clicked = len(np.unique(claims[claims >= 0])) / (len(proposals) + 1)
+        self._objective = replace(self._objective, clicked_share=clicked)
         regions, owners = [], []
         for row in np.unique(claims[claims >= 0]):
             rivals = np.flatnonzero(claims == row)
@@ -198,9 +202,11 @@ class Hypotheses:
                 return []
             return [(union(regions), int(owners.min()))]
         beside: dict[int, list[int]] = {}
+        mostly_clicked = self._objective.clicked_share > _MOSTLY_CLICKED
         for pair in touching:
             own, other = pair[np.argsort(owners[pair])].tolist()
-            if owners[own] < starts <= owners[other] and np.isin(pair, doubtful).any():
+            suspect = mostly_clicked or np.isin(pair, doubtful).any()
+            if owners[own] < starts <= owners[other] and suspect:
                 beside.setdefault(own, []).append(other)
         groups = [[own, other] for own, others in beside.items() for other in others]
         groups += [[own, *others] for own, others in beside.items() if len(others) > 1]

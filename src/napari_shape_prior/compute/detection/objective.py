@@ -44,12 +44,15 @@ class Objective:
     """For one class in one image. Owners from 0 to ``len(starts) - 1`` are the starts.
 
     ``starts`` are their positions (n, ndim), and ``sketches`` the shapes of those that were drawn.
+    ``clicked_share`` is the share of the proposals in view that hold a start. The higher it is, the
+    likelier it is that one without a start is only a fragment, and the less it earns.
     """
 
     object_class: ObjectClass
     evidence: Evidence
     starts: Array
     sketches: Mapping[int, SignedDistance]
+    clicked_share: float = 0.0
 
     @property
     def threshold(self) -> float:
@@ -75,9 +78,10 @@ class Objective:
         evidence, expected = self.evidence, self.object_class.expected
         atypical = self.typicality(candidates) < 1
         hidden = evidence.hidden(candidates.outlines.boundary).mean(1) > _HIDDEN_SHARE
-        if self.object_class.is_structure and evidence.visibility is not None:
-            return hidden  # with no neighbour to merge with, an atypical one is just abnormal
         poor = candidates.quality < _DOUBTFUL_QUALITY * expected.quality
+        if self.object_class.is_structure and evidence.visibility is not None:
+            # With no neighbour to merge with, an atypical one is just abnormal.
+            return hidden | (poor & (candidates.owner < len(self.starts)))
         return atypical | hidden | (poor & self._is_needed(candidates))
 
     def _is_needed(self, candidates: Candidates) -> Array:
@@ -98,6 +102,7 @@ class Objective:
             volume = np.full(len(owner), search.typical_volume)
         else:
             volume = outlines.volume * self.evidence.visible(outlines.interior).mean(1)
+        volume = np.where(needed, volume, volume * (1 - self.clicked_share) ** 2)
         return volume * np.where(margin > 0, self.typicality(candidates), 1) * margin
 
     def _start_penalty(self, candidates: Candidates) -> Array:
