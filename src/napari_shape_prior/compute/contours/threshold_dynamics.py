@@ -1,4 +1,4 @@
-"""Move a level set by threshold dynamics (Merriman, Bence and Osher, 1992).
+"""Move a level set by threshold dynamics, the Merriman-Bence-Osher scheme.
 
 Blurring a region and cutting it at one half again moves its boundary by its curvature. With the
 propagation added before the cut, the boundary comes to rest where::

@@ -8,6 +8,7 @@ the ``threshold`` is somewhat below that of true objects which training held out
 from 0 to 1, falls for a size or a shape that the examples did not have. As a factor, it lets
 typical objects replace an atypical one, but never removes a plainly visible object. A shared
 pixel costs as much as a perfect candidate earns for it, so that no object is found twice.
+The quality of a proposal with no start includes the network's certainty; see ``certainty_of``.
 """
 
 from collections.abc import Mapping

@@ -24,6 +24,7 @@ _MANY_IMAGES = 8
 """From so many images on, whole ones are held out. Of fewer, single objects are."""
 _MAX_VALIDATION_IMAGES, _MAX_VALIDATION_OBJECTS = 8, {2: 120, 3: 12}
 _OCCLUDED_OBJECTS, _MAX_REPEATS = {2: 40, 3: 10}, 8
+"""So many hidden objects are wanted for fitting the weights, from at most so many copies."""
 _MIN_VOLUME_QUANTILE, _MIN_VOLUME_FACTOR, _MIN_VOLUME_RANGE = 0.05, 0.7, (0.04, 0.2)
 """A proposal is debris below a fraction of the smallest examples' volume, within limits that are
 fractions of the median volume."""

@@ -206,9 +206,6 @@ class Placements:
         columns = ([getattr(part, f.name) for part in parts] for f in fields(Placements)[1:])
         return Placements(parts[0].templates, *map(np.concatenate, columns))
 
-    def scaled(self, factor: float) -> "Placements":
-        return replace(self, linear=self.linear * np.float32(factor))
-
     @cached_property
     def scale(self) -> Array:
         """The length (n,) in the image of one canonical unit, which is the shape's radius."""
