@@ -102,9 +102,10 @@ class AppearanceTrainer:
             self._prepare_network(options, encoder(options.encoder))
         self.pyramids = in_threads(self._pyramid, self.images)
         self._filters: list[MLPTrainer] = []
-        taught = self.images + self._with_pasted_objects()
-        pyramids = self.pyramids + in_threads(self._pyramid, taught[len(self.images) :])
+        taught, pyramids = self.images, self.pyramids
         if self._network is None:
+            copies = self._with_pasted_objects()
+            taught, pyramids = taught + copies, pyramids + in_threads(self._pyramid, copies)
             self._filters.append(MLPTrainer(self._region_samples(taught, pyramids), (64, 32)))
         self._boundaries = [
             MLPTrainer(self._boundary_samples(taught, pyramids, index), (96, 48))
