@@ -209,9 +209,10 @@ def _clicks(example: Example, truths: Sequence[Object]) -> Iterator[Start]:
     for item in without_overlap(list(truths)):
         if item.mask.any():
             shape = SignedDistance.of(item, picture.spacing)
-            cell = random.choice(np.argwhere(shape.phi <= 0.5 * shape.phi.min()))
+            deep = np.argwhere(shape.phi <= 0.5 * shape.phi.min())
+            pixel = deep[random.integers(len(deep))]
             yield Start(
-                click(item.label, shape.grid.positions(cell) / picture.spacing, picture.shape),
+                click(item.label, shape.grid.positions(pixel) / picture.spacing, picture.shape),
                 picture.spacing,
             )
 

@@ -26,7 +26,7 @@ class Fusion(Result):
     turn: Reorientation | None = None
 
     @classmethod
-    def of(cls, result: Result, turn: Reorientation | None = None) -> "Fusion":
+    def of(cls, result: Result, turn: Reorientation | None = None) -> Fusion:
         return cls(**{f.name: getattr(result, f.name) for f in fields(Result)}, turn=turn)
 
     def _whole(self, part: Array, fill: float = 0) -> Array:

@@ -90,7 +90,7 @@ class Source:
             return None
         return arranged_affine(self.raster.affine, self.raster.axes, self.spatial_axes)
 
-    def with_names(self, names: dict[int, str]) -> "Source":
+    def with_names(self, names: dict[int, str]) -> Source:
         """The same image, for a result whose labels have these names."""
         return replace(self, raster=replace(self.raster, names=names))
 

@@ -58,7 +58,7 @@ class ShapeManifold:
     @classmethod
     def fit(
         cls, masks: Iterable[Any], *, spacing: Sequence[float] | None = None, **options: Any
-    ) -> "ShapeManifold":
+    ) -> ShapeManifold:
         """Learn from 2D or 3D masks of any sizes and poses, with one shape in each."""
         padded = []
         for number, mask in enumerate(masks, 1):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..files import folders
 from ..files.images import image_files, labels_in, series_or_whole
@@ -11,7 +11,7 @@ from ..files.landmarks import Record, read_tps
 from ..files.raster import Series
 from .opening import opened
 
-Pairs: TypeAlias = list[tuple[Any, Any]]
+type Pairs = list[tuple[Any, Any]]
 
 _LABELS = folders.IMAGES + folders.OUTLINES
 

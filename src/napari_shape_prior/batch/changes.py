@@ -34,7 +34,7 @@ class Change:
         return bool(self.before or self.after or self.accepted or self.withdrawn)
 
     @classmethod
-    def between(cls, before: Sequence[Object], after: Sequence[Object]) -> "Change":
+    def between(cls, before: Sequence[Object], after: Sequence[Object]) -> Change:
         old, new = fingerprints(before), fingerprints(after)
         keys = {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
         return cls(

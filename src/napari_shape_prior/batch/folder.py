@@ -308,7 +308,7 @@ class ResultsFolder:
         self.back_up_file(record.name, self.path_of(record.name, pattern))
         return replace(record, files=record.files | {pattern: replace(state, edited=False)})
 
-    def keep_model(self, model: "Model") -> Path:
+    def keep_model(self, model: Model) -> Path:
         """Save a model under its digest, so that no other run's model can take its place."""
         draft = self.draft(SHARED, "model.shapeprior", model.save)
         kind = f"records/model-{draft.state.digest[:12]}.shapeprior"
@@ -343,7 +343,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """The object in a JSON file, or an empty one if the file is missing or damaged."""
     try:
         document = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
     return document if isinstance(document, dict) else {}
 

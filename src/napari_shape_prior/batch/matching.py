@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import uuid4
 
 from ..files.images import read_image
@@ -19,7 +19,7 @@ from .job import Job
 from .records import Record, title_of
 from .results import has_labels, shows_same_image
 
-DigestOf: TypeAlias = Callable[[Path], str]
+type DigestOf = Callable[[Path], str]
 
 
 @dataclass

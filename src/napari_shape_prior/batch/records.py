@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from ..compute.core.results import Result
 from ..files.folders import result_suffix
@@ -35,19 +35,19 @@ class FileState:
     revision: str = ""
     edited: bool = False
     aliases: dict[str, int] = field(default_factory=dict)
-    incoming: "FileState | None" = None
+    incoming: FileState | None = None
 
     def stored(self) -> dict[str, Any]:
         """As JSON values, which ``of`` takes."""
         return vars(self) | {"incoming": self.incoming and self.incoming.stored()}
 
     @classmethod
-    def of(cls, stored: dict[str, Any]) -> "FileState":
+    def of(cls, stored: dict[str, Any]) -> FileState:
         incoming: Any = stored["incoming"] and cls.of(stored["incoming"])
         return cls(**stored | {"incoming": incoming})
 
 
-Ledger: TypeAlias = dict[str, FileState]
+type Ledger = dict[str, FileState]
 """The files that were ever ours, by the pattern of their path."""
 
 

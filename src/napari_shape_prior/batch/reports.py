@@ -17,7 +17,7 @@ _WORST = 4
 _PICTURE = "worst_cases.png"
 
 
-def worst_cases(comparison: Comparison, size: float = 2.6) -> "Figure":
+def worst_cases(comparison: Comparison, size: float = 2.6) -> Figure:
     """A row for each method, with the examples in green and its results in magenta."""
     figure, grid = sheet(len(comparison.trials), _WORST, size)
     for trial, row in zip(comparison.trials, grid):

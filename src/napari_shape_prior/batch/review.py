@@ -55,7 +55,7 @@ class Review:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of_labels(cls, image: Any, labels: Any, model: Model | None) -> "Review":
+    def of_labels(cls, image: Any, labels: Any, model: Model | None) -> Review:
         image, earlier = as_raster(image), as_raster(labels, "the labels", True).result
         layout = Layout(axes=earlier.source.axes if earlier and earlier.frames else None)
         result = review(image, labels, model, **asdict(layout))
@@ -64,7 +64,7 @@ class Review:
         return cls([Sheet(title_of(image.name), image, layout, rows, result=result)])
 
     @classmethod
-    def of_folder(cls, path: Path) -> "Review":
+    def of_folder(cls, path: Path) -> Review:
         found = cls([], ResultsFolder(path))
         found.reload()
         if not found.sheets:

@@ -7,14 +7,13 @@ from collections import Counter, deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager
-from typing import TypeAlias
 
 import loky
 import psutil
 
 from .job import Job, Outcome, failed, perform
 
-Outcomes: TypeAlias = Generator[Outcome | None, None, None]
+type Outcomes = Generator[Outcome | None]
 """Each outcome as it comes, and None now and then while waiting, so that one can stop."""
 _POLL_S = 0.2
 _ATTEMPTS = 2

@@ -1,7 +1,5 @@
 """Pictures of results and models, drawn with no display."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING

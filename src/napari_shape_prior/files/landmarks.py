@@ -45,7 +45,7 @@ class Record:
         return _flipped(self.points[:, ::-1], shape)
 
     @classmethod
-    def at(cls, pixels: Array, shape: tuple[int, ...], notes: dict[str, str]) -> "Record":
+    def at(cls, pixels: Array, shape: tuple[int, ...], notes: dict[str, str]) -> Record:
         return cls(_flipped(pixels, shape)[:, ::-1], notes)
 
 

@@ -85,7 +85,7 @@ class Model:
         self.body.write(archive / "body")
 
     @classmethod
-    def _read(cls, archive: Archive) -> "Model":
+    def _read(cls, archive: Archive) -> Model:
         method = archive.text("method")
         spacing = archive.array("spacing", None)
         names = archive / "names"

@@ -27,7 +27,7 @@ class Display:
     channels: int = 1
 
     @classmethod
-    def of_geometry(cls, axes: str, affine: Array, unit: str, labels: str) -> "Display":
+    def of_geometry(cls, axes: str, affine: Array, unit: str, labels: str) -> Display:
         """Place an image by an affine over its layer's ``axes``. ``labels`` may name those.
 
         napari cannot slice a layer whose slices are tilted in the world. So a sagittal, coronal or
@@ -44,7 +44,7 @@ class Display:
             attributes["axis_labels"] = tuple(labels.lower())
         return cls(axes, affine, attributes)
 
-    def with_axes(self, axes: str) -> "Display":
+    def with_axes(self, axes: str) -> Display:
         """The same place, for a layer with fewer axes or with another order of them."""
         if axes == self.axes:
             return self
@@ -61,7 +61,7 @@ class Display:
             )
         return Display(axes, affine, attributes, self.channels)
 
-    def transformed(self, matrix: Array) -> "Display":
+    def transformed(self, matrix: Array) -> Display:
         """The place of a layer whose indices ``matrix`` takes to those of this one."""
         if np.array_equal(matrix, np.eye(len(matrix))):
             return self
@@ -69,7 +69,7 @@ class Display:
         kept = {name: self.attributes[name] for name in _PER_AXIS.keys() & self.attributes.keys()}
         return replace(self, affine=affine, attributes=_transform_attributes(affine) | kept)
 
-    def for_all_channels(self) -> "Display":
+    def for_all_channels(self) -> Display:
         """The place of a layer without channels, such as labels, that shows in every channel.
 
         napari lines layers up by their last axes, and repeats them along the axes before those.

@@ -75,7 +75,7 @@ class LayerRaster(Raster):
     viewer_affine: Array = field(default_factory=lambda: np.eye(3))
     as_opened: bool = True
 
-    def described_by(self, file: Raster) -> "LayerRaster":
+    def described_by(self, file: Raster) -> LayerRaster:
         """The same layer, with all that a file says about its pixels."""
         said = {f.name: getattr(file, f.name) for f in fields(Raster)}
         return replace(replace(self, **said), data=self.data, name=self.name, result=self.result)

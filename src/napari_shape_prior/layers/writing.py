@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..files.raster import Raster
 from .display import Display
 from .reading import DERIVED, MODEL, RESULT, SOURCE, Origin
 
-LayerData: TypeAlias = tuple[Any, dict[str, Any], str]
+type LayerData = tuple[Any, dict[str, Any], str]
 
 _MOST_DENSE_ROWS = 100_000
 

@@ -42,7 +42,7 @@ class Form(QWidget):
             self.rows.addRow(control)
         return control
 
-    def folded(self, title: str) -> "Form":
+    def folded(self, title: str) -> Form:
         fold, inner = QCollapsible(title), Form()
         fold.toggleButton().setToolTip("Show or hide these controls.")
         fold.addWidget(inner)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from qtpy.QtWidgets import QSizePolicy, QTabWidget
@@ -30,7 +30,7 @@ from .table import Table
 _FORMATS = (
     "Measurements (*.csv);;ImageJ ROIs (*.zip);;QuPath GeoJSON (*.geojson);;Label image (*.tif)"
 )
-Place: TypeAlias = tuple[Sheet, int, int | None]
+type Place = tuple[Sheet, int, int | None]
 """An object's sheet, label and frame."""
 
 

@@ -13,7 +13,7 @@ from ..compute.core.progress import Progress, Solver, advance
 _PREVIEW_GAP = 0.1
 
 
-def _messages(solver: Solver[Any], previews: bool) -> Generator[tuple[str, Any], None, None]:
+def _messages(solver: Solver[Any], previews: bool) -> Generator[tuple[str, Any]]:
     """Errors are messages too, since a worker that meets a RuntimeError would never finish."""
     due = 0.0
     try:

@@ -40,7 +40,7 @@ class AnnotatedImage:
     @classmethod
     def around(
         cls, image: Image, annotations: Sequence[Annotation], margin: float
-    ) -> "AnnotatedImage":
+    ) -> AnnotatedImage:
         """The part within a length ``margin`` of the box of all outlines, or of the centre."""
         centre = np.array(image.shape) // 2
         spans = np.array([bounds(a.item.box) for a in annotations] or [(centre, centre)])

@@ -55,13 +55,13 @@ class Probes:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: slice) -> "Probes":
+    def __getitem__(self, rows: slice) -> Probes:
         return Probes(
             self.positions[rows], self.normals[rows], self.sampling[rows], self.place[rows]
         )
 
     @staticmethod
-    def join(parts: list["Probes"]) -> "Probes":
+    def join(parts: list[Probes]) -> Probes:
         return Probes(*map(np.concatenate, zip(*(vars(part).values() for part in parts))))
 
 

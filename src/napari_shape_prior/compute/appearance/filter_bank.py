@@ -116,7 +116,7 @@ class FilterBank:
         self.mlp.write(archive)
 
     @classmethod
-    def read(cls, archive: Archive, classes: int) -> "FilterBank":
+    def read(cls, archive: Archive, classes: int) -> FilterBank:
         archive.check_recipe(RECIPE)
         return cls(
             MLP.read(archive, 2 * classes),

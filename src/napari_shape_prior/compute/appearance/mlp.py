@@ -43,7 +43,7 @@ class MLP:
             (archive / "layers" / number).put(weights=weights, bias=bias)
 
     @classmethod
-    def read(cls, archive: Archive, outputs: int) -> "MLP":
+    def read(cls, archive: Archive, outputs: int) -> MLP:
         weights, biases, width = [], [], None
         for layer in archive.parts("layers"):
             weights.append(layer.array("weights", width, None))
@@ -62,7 +62,7 @@ class Samples:
     held_out: Array
 
     @staticmethod
-    def join(parts: Sequence["Samples"]) -> "Samples":
+    def join(parts: Sequence[Samples]) -> Samples:
         return Samples(
             np.concatenate([part.features for part in parts]),
             np.concatenate([part.classes for part in parts]),

@@ -72,7 +72,7 @@ class NetworkGeometry:
     @classmethod
     def choose(
         cls, images: Sequence[AnnotatedImage], classes: int, instances: bool
-    ) -> "NetworkGeometry":
+    ) -> NetworkGeometry:
         """The scale at which the outlined objects have a size that suits the network."""
         spacing = np.median([one.image.spacing for one in images], 0)
         ndim, thickest = len(spacing), int(spacing.argmax())
@@ -123,7 +123,7 @@ class NetworkAppearance:
 
     geometry: NetworkGeometry
     weights: Mapping[str, Array]
-    _networks: dict[str, "UNet"] = field(default_factory=dict, init=False, repr=False)
+    _networks: dict[str, UNet] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def context(self) -> float:
@@ -205,7 +205,7 @@ class NetworkAppearance:
         (archive / "weights").put(**self.weights)
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int, classes: int) -> "NetworkAppearance":
+    def read(cls, archive: Archive, ndim: int, classes: int) -> NetworkAppearance:
         archive.check_recipe(RECIPE)
         gaps, weights = archive / "slice_gaps", archive / "weights"
         geometry = NetworkGeometry(

@@ -32,12 +32,12 @@ class Pyramid:
     grid: Grid
 
     @classmethod
-    def of(cls, image: Image, box: Box, step: float) -> "Pyramid":
+    def of(cls, image: Image, box: Box, step: float) -> Pyramid:
         """Read a box of an image, with cells of length ``step``."""
         return cls.on(*normalised(image, box, image.stride(step)), step)
 
     @classmethod
-    def on(cls, channels: Array, found: Grid, step: float) -> "Pyramid":
+    def on(cls, channels: Array, found: Grid, step: float) -> Pyramid:
         """The scene of normalised channels that lie on any grid."""
         grid = found
         if not np.allclose(found.step, step):
@@ -46,7 +46,7 @@ class Pyramid:
             channels = np.array([found.resample(channel, grid) for channel in channels])
         return cls(gaussian_pyramid(channels, DEPTH), grid)
 
-    def warped(self, matrix: Array) -> "Pyramid":
+    def warped(self, matrix: Array) -> Pyramid:
         """The scene that shows at ``x`` what this one has at ``middle + matrix @ (x - middle)``."""
         offsets = self.grid.positions() - np.float32(self.middle)
         cells = self.grid.indices(offsets @ np.float32(matrix.T) + np.float32(self.middle))

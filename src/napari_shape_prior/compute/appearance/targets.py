@@ -37,7 +37,7 @@ class TrainingImage:
     @classmethod
     def of(
         cls, annotated: AnnotatedImage, geometry: NetworkGeometry, margins: Sequence[float]
-    ) -> "TrainingImage":
+    ) -> TrainingImage:
         """``margins`` are the depths at which the cores of each class begin."""
         channels, grid = normalised(
             annotated.image, annotated.box, annotated.image.stride(geometry.step)

@@ -6,7 +6,8 @@ The second goes on from there with all objects.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -31,7 +32,7 @@ from .targets import TrainingImage
 if TYPE_CHECKING:
     from .network_training import NetworkTrainer
 
-EncoderSource: TypeAlias = Callable[[str], Mapping[str, Array]]
+type EncoderSource = Callable[[str], Mapping[str, Array]]
 """Gives the pretrained encoder's weights, from a named folder or else by download."""
 
 _MAX_IMAGES, _MAX_PIXELS = 80, 40_000_000
@@ -71,6 +72,10 @@ class ClassTraits:
     max_rotation: float | None
 
 
+def _with_typical_range(one: AnnotatedImage, step: float) -> AnnotatedImage:
+    return replace(one, image=with_typical_range(one.image, one.box, step))
+
+
 class AppearanceTrainer:
     """``images`` are those that it learns from, and ``pyramids`` theirs, with pixels of ``step``.
 
@@ -99,7 +104,10 @@ class AppearanceTrainer:
         self.indices, self.images = self._choose_images(images, annotations, options)
         self._network: NetworkTrainer | None = None
         if options.appearance == "network":
-            self._prepare_network(options, encoder(options.encoder))
+            weights = encoder(options.encoder)
+            geometry = NetworkGeometry.choose(self.images, len(self._margins), traits.instances)
+            self.images = in_threads(partial(_with_typical_range, step=geometry.step), self.images)
+            self._network = self._network_trainer(geometry, weights, options)
         self.pyramids = in_threads(self._pyramid, self.images)
         self._filters: list[MLPTrainer] = []
         taught, pyramids = self.images, self.pyramids
@@ -144,14 +152,11 @@ class AppearanceTrainer:
             copies.append(AnnotatedImage(image, image.box, annotations))
         return copies
 
-    def _prepare_network(self, options: AppearanceOptions, encoder: Mapping[str, Array]) -> None:
+    def _network_trainer(
+        self, geometry: NetworkGeometry, encoder: Mapping[str, Array], options: AppearanceOptions
+    ) -> NetworkTrainer:
         from .network_training import NetworkTrainer  # imports PyTorch
 
-        geometry = NetworkGeometry.choose(self.images, len(self._margins), self._traits.instances)
-        self.images = in_threads(
-            lambda one: replace(one, image=with_typical_range(one.image, one.box, geometry.step)),
-            self.images,
-        )
         margin = _NETWORK_BACKGROUND * geometry.step
         while True:
             wide = [AnnotatedImage.around(o.image, o.annotations, margin) for o in self.images]
@@ -163,7 +168,7 @@ class AppearanceTrainer:
             margin /= 2
         images = in_threads(lambda one: TrainingImage.of(one, geometry, self._margins), wide)
         sampler = CropSampler(images, geometry, self._traits.max_rotation)
-        self._network = NetworkTrainer(sampler, geometry, encoder, options.steps, options.device)
+        return NetworkTrainer(sampler, geometry, encoder, options.steps, options.device)
 
     def _features(self, pyramid: Pyramid) -> Features:
         return Features(pyramid, self._first_level, self._traits.max_rotation is not None)

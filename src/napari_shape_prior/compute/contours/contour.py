@@ -34,7 +34,7 @@ class Window:
         """The pixels, as (channels, *shape)."""
         return self.image.read(self.box, self.stride)[0]
 
-    def widened(self, steps: float) -> "Window":
+    def widened(self, steps: float) -> Window:
         """The window with a margin of so many ``steps`` of its coarsest axis.
 
         The margin is of whole blocks, so that the old grid points stay where they are.
@@ -73,13 +73,13 @@ class Contour:
     curve: Array | None = None
 
     @classmethod
-    def at_zero(cls, label: int, window: Window, level: Array) -> "Contour":
+    def at_zero(cls, label: int, window: Window, level: Array) -> Contour:
         """The contour where any function on the window's grid is zero."""
         step = window.grid.step
         return cls(label, window, reinitialise(level, step, BAND * step.max()))
 
     @classmethod
-    def around(cls, item: Object, window: Window) -> "Contour":
+    def around(cls, item: Object, window: Window) -> Contour:
         """The contour of a mask."""
         mask = item.within(window.box)
         if window.stride.max() == 1:
@@ -100,7 +100,7 @@ class Contour:
     def is_empty(self) -> bool:
         return bool(self.phi.min() >= 0)
 
-    def with_margin(self) -> "Contour":
+    def with_margin(self) -> Contour:
         """The same contour, in a wider window if it has come near the side of its own."""
         if not self.window.reaches_border(self.phi < 0):
             return self

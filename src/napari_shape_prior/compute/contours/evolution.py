@@ -1,7 +1,7 @@
 """The loop that level sets and snakes share: ask for forces, move, and ask again."""
 
 from collections.abc import Callable, Generator, Sequence
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ..core.runtime import in_threads
 from .contour import Contour
 from .narrow_band import Force
 
-Mover: TypeAlias = Callable[[Contour, Force], Contour]
+type Mover = Callable[[Contour, Force], Contour]
 
 _MIN_TRAVEL = 1.9
 """In grid steps. A contour that moved further in a round has its force computed again."""
@@ -27,7 +27,7 @@ class ForceField(Protocol):
         """The force on each contour in ``moving``, given where all of them are."""
 
 
-def evolve_contours(field: ForceField, move: Mover) -> Generator[list[Contour], None, None]:
+def evolve_contours(field: ForceField, move: Mover) -> Generator[list[Contour]]:
     """Yield the contours at first and after each round, until they have converged."""
     contours = field.begin()
     moving = list(range(len(contours)))

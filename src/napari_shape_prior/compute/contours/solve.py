@@ -20,6 +20,7 @@ from .filament import trace
 from .level_set import move_level_set
 from .narrow_band import Force
 from .snake import move_snake
+from .threshold_dynamics import move_by_thresholds
 
 _MAX_SPACING_RATIO = 20
 """Contours with no model take slices that lie more pixels apart than this to lie this far apart.
@@ -44,8 +45,11 @@ def pins_by_label(starts: Sequence[Start], pins: Array) -> dict[int, Array]:
     return {start.label: pins[nearest == k] for k, start in enumerate(starts)}
 
 
-def mover(options: ContourOptions, ndim: int, pins: dict[int, Array]) -> Mover:
-    """The update step that the options ask for: a snake's or a level set's."""
+def mover(options: ContourOptions, ndim: int, pins: dict[int, Array], advection: bool) -> Mover:
+    """The update step that the options ask for: a snake's or a level set's.
+
+    Threshold dynamics is the quicker level set, for forces without ``advection``.
+    """
     if isinstance(options, SnakeOptions):
         if ndim != 2:
             raise ValueError(
@@ -57,7 +61,10 @@ def mover(options: ContourOptions, ndim: int, pins: dict[int, Array]) -> Mover:
             return move_snake(contour, force, options, pins.get(contour.label, np.empty((0, 2))))
 
         return move
-    return partial(move_level_set, keep_topology=topology_of(options) == "keep")
+    keep_topology = topology_of(options) == "keep"
+    if advection or keep_topology:
+        return partial(move_level_set, keep_topology=keep_topology)
+    return move_by_thresholds
 
 
 def topology_of(options: ContourOptions) -> str:
@@ -115,7 +122,7 @@ def segment(
         image = replace(image, spacing=spacing)
     pinned = pins_by_label(starts, pins)
     topology = topology_of(options)
-    move = mover(options, image.ndim, pinned)
+    move = mover(options, image.ndim, pinned, advection=True)
     objects, problems = [], []
     if isinstance(options, SnakeOptions):
         for start in (start for start in starts if start.is_open):

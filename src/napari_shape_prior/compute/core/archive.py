@@ -1,12 +1,12 @@
 """The named values that a saved model consists of. Each model class writes and checks its own."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .runtime import Array
 
-Value: TypeAlias = Array | str | float | int | bool | None
+type Value = Array | str | float | int | bool | None
 _KINDS = {float: "f", int: "iu"}
 
 
@@ -24,7 +24,7 @@ class Archive:
         self.values = {} if values is None else values
         self._prefix = prefix
 
-    def __truediv__(self, name: str | int) -> "Archive":
+    def __truediv__(self, name: str | int) -> Archive:
         return Archive(self.values, f"{self._prefix}{name}/")
 
     def put(self, **values: Any) -> None:
@@ -43,7 +43,7 @@ class Archive:
         """Whether there is a value, or a group of values, of this name."""
         return self._prefix + name in self.values or bool((self / name).names())
 
-    def parts(self, name: str) -> list["Archive"]:
+    def parts(self, name: str) -> list[Archive]:
         """The views ``name/0``, ``name/1`` and so on, as far as they exist."""
         group = self / name
         count = len({key.split("/")[0] for key in group.names()})

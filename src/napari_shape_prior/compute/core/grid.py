@@ -4,7 +4,6 @@ A position is a pixel index times the spacing, so the first pixel's centre is th
 """
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,7 +14,7 @@ from .archive import Archive
 from .interpolation import resample
 from .runtime import Array
 
-Box: TypeAlias = tuple[slice, ...]
+type Box = tuple[slice, ...]
 
 _MAX_BROADCAST_SIZE = 600
 """NumPy broadcasts slowly along a short last axis, so more numbers are treated axis by axis."""
@@ -79,7 +78,7 @@ class Grid:
     shape: tuple[int, ...]
 
     @classmethod
-    def over(cls, box: Box, spacing: Array, stride: Array | int = 1) -> "Grid":
+    def over(cls, box: Box, spacing: Array, stride: Array | int = 1) -> Grid:
         """The centres of the blocks of ``stride`` pixels that cover a box."""
         low, high = bounds(box)
         shape = tuple((-((low - high) // stride)).tolist())
@@ -90,7 +89,7 @@ class Grid:
         archive.put(origin=self.origin, step=self.step)
 
     @classmethod
-    def read(cls, archive: Archive, shape: tuple[int, ...]) -> "Grid":
+    def read(cls, archive: Archive, shape: tuple[int, ...]) -> Grid:
         return cls(archive.array("origin", len(shape)), archive.array("step", len(shape)), shape)
 
     @property
@@ -111,7 +110,7 @@ class Grid:
         """The box of the grid points between two positions."""
         return box_between(self.indices(low), self.indices(high) + 1, self.shape)
 
-    def part(self, box: Box) -> "Grid":
+    def part(self, box: Box) -> Grid:
         """The grid of a box of its points."""
         low, high = bounds(box)
         return Grid(self.positions(low), self.step, tuple((high - low).tolist()))
@@ -133,7 +132,7 @@ class Grid:
             out[..., axis] = self.origin[axis] + index * self.step[axis]
         return out
 
-    def resample(self, values: Array, onto: "Grid") -> Array:
+    def resample(self, values: Array, onto: Grid) -> Array:
         """Interpolate values on this grid onto another."""
         first = (onto.origin - self.origin) / self.step
         return resample(values, first, onto.step / self.step, onto.shape)

@@ -56,7 +56,7 @@ class Image:
     def box(self) -> Box:
         return tuple(slice(0, n) for n in self.shape)
 
-    def measured_in(self, pixel: float | None) -> "Image":
+    def measured_in(self, pixel: float | None) -> Image:
         """The same image with ``pixel`` as length one. An unknown size is taken to be equal."""
         if pixel is None or self.pixel is None:
             return self
@@ -111,7 +111,7 @@ class Image:
         coarseness = max(1, int((size / _SURVEY_PIXELS / 4) ** (1 / self.ndim)))
         return _intensity_range([self.read(area, np.full(self.ndim, coarseness))[0]])
 
-    def surveyed(self) -> "Image":
+    def surveyed(self) -> Image:
         """The image with one intensity range for all its parts, from patches spread over it."""
         count, side = _PATCHES_ACROSS[self.ndim], _PATCH_SIDE[self.ndim]
         firsts = [

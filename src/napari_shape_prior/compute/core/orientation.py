@@ -19,7 +19,7 @@ class Reorientation:
     shape: tuple[int, ...]
 
     @classmethod
-    def facing(cls, image: Image, direction: Array | None) -> "Reorientation":
+    def facing(cls, image: Image, direction: Array | None) -> Reorientation:
         """The reorientation that brings an image's axes nearest to the columns of ``direction``."""
         if direction is None or image.direction is None:
             return cls(tuple(range(image.ndim)), (False,) * image.ndim, image.shape)
@@ -32,7 +32,7 @@ class Reorientation:
         return not any(self.flips) and list(self.order) == sorted(self.order)
 
     @property
-    def back(self) -> "Reorientation":
+    def back(self) -> Reorientation:
         """The inverse."""
         order = np.argsort(self.order).tolist()
         shape = tuple(self.shape[k] for k in self.order)

@@ -5,14 +5,12 @@ from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from threadpoolctl import ThreadpoolController
 
 if TYPE_CHECKING:
     from .results import Result
-
-T = TypeVar("T")
 
 
 @lru_cache(maxsize=1)
@@ -34,13 +32,13 @@ class Progress:
 
     stage: str
     fraction: float
-    preview: "Callable[[], Result] | None" = None
+    preview: Callable[[], Result] | None = None
 
 
-Solver: TypeAlias = Generator[Progress, None, T]
+type Solver[T] = Generator[Progress, None, T]
 
 
-def advance(solver: Solver[T]) -> Progress | tuple[T]:
+def advance[T](solver: Solver[T]) -> Progress | tuple[T]:
     """Take one step: the next progress report, or the finished value in a tuple."""
     with serial_blas():
         try:
@@ -49,7 +47,7 @@ def advance(solver: Solver[T]) -> Progress | tuple[T]:
             return (end.value,)
 
 
-def finish(solver: Solver[T], watch: Callable[[Progress], object] | None = None) -> T:
+def finish[T](solver: Solver[T], watch: Callable[[Progress], object] | None = None) -> T:
     """Run a solver to its end, showing its progress to ``watch``."""
     while isinstance(step := advance(solver), Progress):
         if watch:
@@ -57,7 +55,7 @@ def finish(solver: Solver[T], watch: Callable[[Progress], object] | None = None)
     return step[0]
 
 
-def map_progress(solver: Solver[T], change: Callable[[Progress], Progress]) -> Solver[T]:
+def map_progress[T](solver: Solver[T], change: Callable[[Progress], Progress]) -> Solver[T]:
     """Run a solver as one part of a larger one, mapping its progress with ``change``."""
     while True:
         try:
@@ -67,19 +65,19 @@ def map_progress(solver: Solver[T], change: Callable[[Progress], Progress]) -> S
         yield change(progress)
 
 
-def subtask(solver: Solver[T], low: float, high: float) -> Solver[T]:
+def subtask[T](solver: Solver[T], low: float, high: float) -> Solver[T]:
     """Run a solver as the stretch from ``low`` to ``high`` of a larger one's progress."""
     return map_progress(
         solver, lambda progress: replace(progress, fraction=low + (high - low) * progress.fraction)
     )
 
 
-def as_solver(stage: str, function: Callable[[], T]) -> Solver[T]:
+def as_solver[T](stage: str, function: Callable[[], T]) -> Solver[T]:
     """A plain function as a solver of one step."""
     yield Progress(stage, 0)
     return function()
 
 
-def as_one_step(solver: Solver[T], stage: str, fraction: float) -> Solver[T]:
+def as_one_step[T](solver: Solver[T], stage: str, fraction: float) -> Solver[T]:
     """Run a solver as one step of a larger one, which can still be cancelled within that step."""
     return map_progress(solver, lambda _: Progress(stage, fraction))

@@ -40,7 +40,7 @@ class Object:
     inferred: Array | None = None
 
     @classmethod
-    def of_points(cls, points: Array, shape: tuple[int, ...], label: int = 1) -> "Object":
+    def of_points(cls, points: Array, shape: tuple[int, ...], label: int = 1) -> Object:
         """An object known by its landmarks, some of which may be NaN. Its mask is their hull."""
         known = points[~np.isnan(points).any(1)]
         if not len(known):
@@ -64,7 +64,7 @@ class Object:
                         return True
         return False
 
-    def cropped(self) -> "Object":
+    def cropped(self) -> Object:
         """The same object in its tightest box. An empty one is left as it is."""
         found = ndimage.find_objects(self.mask.view(np.uint8))
         if not found:
@@ -72,19 +72,19 @@ class Object:
         box = tuple(slice(s.start + t.start, s.start + t.stop) for s, t in zip(self.box, found[0]))
         return replace(self, box=box, mask=self.mask[found[0]].copy())
 
-    def moved(self, by: Array) -> "Object":
+    def moved(self, by: Array) -> Object:
         """The same object, so many pixels further along each axis."""
         box = tuple(slice(s.start + a, s.stop + a) for s, a in zip(self.box, by.tolist()))
         return replace(self, box=box).with_points_mapped(lambda points: points + by)
 
-    def with_points_mapped(self, function: Callable[[Array], Array]) -> "Object":
+    def with_points_mapped(self, function: Callable[[Array], Array]) -> Object:
         """The object with a function applied to each of its arrays of points."""
         curve, points, inferred = (
             None if p is None else function(p) for p in (self.curve, self.points, self.inferred)
         )
         return replace(self, curve=curve, points=points, inferred=inferred)
 
-    def largest_part(self) -> "Object":
+    def largest_part(self) -> Object:
         """The object's largest connected component."""
         parts, count = ndimage.label(self.mask, np.ones((3,) * self.mask.ndim))
         if count < 2:

@@ -5,16 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import loky
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-T = TypeVar("T")
-Function = TypeVar("Function", bound=Callable[..., Any])
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "nnan"}
@@ -28,7 +26,7 @@ def floats(values: Any) -> Array:
     return np.asarray(values, np.float32)
 
 
-def _cached_jit(function: Function, **options: Any) -> Function:
+def _cached_jit[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """Compile on first use, and keep the code on disk if Numba has a folder that it may write to.
 
     A read-only install with no home folder has none, and compiles anew in each process.
@@ -40,7 +38,7 @@ def _cached_jit(function: Function, **options: Any) -> Function:
         return jit(cache=False)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a serial kernel that releases the GIL.
 
     Numba's own parallel loops can abort a process in which napari also runs one.
@@ -48,12 +46,12 @@ def kernel(function: Function) -> Function:
     return _cached_jit(function, nogil=True)
 
 
-def routine(function: Function) -> Function:
+def routine[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a loop that kernels call, once for all of them."""
     return _cached_jit(function)
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a small function into the kernels that call it."""
     options: dict[str, Any] = {"forceinline": True}
     compiled: Any = numba.njit(fastmath=_FAST_MATH, error_model="numpy", **options)
@@ -81,7 +79,7 @@ def thread_count() -> int:
     return _threads.get() or cores()
 
 
-def in_threads(
+def in_threads[T](
     function: Callable[..., T], *columns: Iterable[Any], pixels: float = np.inf
 ) -> list[T]:
     """Map over all cores, keeping the order. Calls within those threads start no more.

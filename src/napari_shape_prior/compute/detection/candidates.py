@@ -34,7 +34,7 @@ class Candidates:
     residual: Array
 
     @classmethod
-    def of_templates(cls, placements: Placements, owner: Array, evidence: Evidence) -> "Candidates":
+    def of_templates(cls, placements: Placements, owner: Array, evidence: Evidence) -> Candidates:
         outlines, count = Outlines.of_templates(placements), len(placements)
         return cls(outlines, [None] * count, owner, evidence.quality(outlines), np.zeros(count))
 
@@ -45,7 +45,7 @@ class Candidates:
         projections: Placements,
         owner: Array,
         evidence: Evidence,
-    ) -> "Candidates":
+    ) -> Candidates:
         outlines = Outlines.of_shapes(shapes, projections)
         there = projections.distance(np.arange(len(shapes)), outlines.boundary)
         back = np.array([shape.at(own) for shape, own in zip(shapes, projections.boundary)])
@@ -59,7 +59,7 @@ class Candidates:
     def __len__(self) -> int:
         return len(self.owner)
 
-    def __getitem__(self, rows: Array) -> "Candidates":
+    def __getitem__(self, rows: Array) -> Candidates:
         o = self.outlines
         outlines = Outlines(
             o.boundary[rows], o.normals[rows], o.interior[rows], o.volume[rows], o.placements[rows]
@@ -70,7 +70,7 @@ class Candidates:
         )
 
     @staticmethod
-    def join(parts: Sequence["Candidates"]) -> "Candidates":
+    def join(parts: Sequence[Candidates]) -> Candidates:
         outlines = Outlines(
             np.concatenate([part.outlines.boundary for part in parts]),
             np.concatenate([part.outlines.normals for part in parts]),

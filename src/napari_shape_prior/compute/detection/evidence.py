@@ -48,7 +48,7 @@ class Evidence:
     classifier: BoundaryClassifier | None = None
 
     @classmethod
-    def of(cls, shape: SignedDistance) -> "Evidence":
+    def of(cls, shape: SignedDistance) -> Evidence:
         """The evidence that a mask gives for itself."""
         step = shape.grid.step
         margin = np.ceil(shape.radius / step).astype(int)

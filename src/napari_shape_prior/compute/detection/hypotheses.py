@@ -188,9 +188,11 @@ class Hypotheses:
         shapes = [shape_on(self._evidence.grid, region) for region in regions]
         projections = self._class.prior.project(shapes, self._evidence.visible)
         found = Candidates.of_shapes(shapes, projections, np.array(owners), self._evidence)
-        certainty = np.array([certainty_of(region, self._prediction) for region in regions])
-        unasked = found.owner >= len(self._starts)
-        return replace(found, quality=found.quality * np.where(unasked, certainty, 1))
+        certainty = [
+            1.0 if owner < len(self._starts) else certainty_of(region, self._prediction)
+            for region, owner in zip(regions, owners)
+        ]
+        return replace(found, quality=found.quality * certainty)
 
     def _joined(
         self, regions: list[Object], owners: Array, doubtful: Array, touching: list[Array]

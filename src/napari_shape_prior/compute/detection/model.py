@@ -81,7 +81,7 @@ class ObjectClass:
             self.boundary_mlp.write(archive / "boundary")
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int) -> "ObjectClass":
+    def read(cls, archive: Archive, ndim: int) -> ObjectClass:
         expected, mlp = archive / "expected", None
         if archive.has("boundary"):
             (archive / "boundary").check_recipe(boundary.RECIPE)
@@ -127,7 +127,7 @@ class Detector:
             self.appearance.write(archive / "appearance")
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int) -> "Detector":
+    def read(cls, archive: Archive, ndim: int) -> Detector:
         classes = tuple(ObjectClass.read(part, ndim) for part in archive.parts("classes"))
         archive.require(bool(classes), "classes")
         appearance: Appearance | None = None

@@ -77,13 +77,12 @@ class Objective:
     def is_doubtful(self, candidates: Candidates) -> Array:
         """Which candidates are atypical or partly hidden, or poorly supported though needed."""
         evidence, expected = self.evidence, self.object_class.expected
-        atypical = self.typicality(candidates) < 1
         hidden = evidence.hidden(candidates.outlines.boundary).mean(1) > _HIDDEN_SHARE
         poor = candidates.quality < _DOUBTFUL_QUALITY * expected.quality
         if self.object_class.is_structure and evidence.visibility is not None:
             # With no neighbour to merge with, an atypical one is just abnormal.
             return hidden | (poor & (candidates.owner < len(self.starts)))
-        return atypical | hidden | (poor & self._is_needed(candidates))
+        return (self.typicality(candidates) < 1) | hidden | (poor & self._is_needed(candidates))
 
     def _is_needed(self, candidates: Candidates) -> Array:
         """Which candidates stand for an object that is known to exist."""

@@ -28,12 +28,12 @@ class Outlines:
     placements: Placements
 
     @classmethod
-    def of_templates(cls, placements: Placements) -> "Outlines":
+    def of_templates(cls, placements: Placements) -> Outlines:
         p = placements
         return cls(p.boundary, p.normals, p.interior, p.volume, placements)
 
     @classmethod
-    def of_shapes(cls, shapes: Sequence[SignedDistance], projections: Placements) -> "Outlines":
+    def of_shapes(cls, shapes: Sequence[SignedDistance], projections: Placements) -> Outlines:
         points = projections.templates.points
         boundary = floats([_evenly(s.boundary, points.boundary.shape[1]) for s in shapes])
         interior = floats([_evenly(_deep_points(s), points.interior.shape[1]) for s in shapes])

@@ -47,7 +47,7 @@ class ShapePrior:
     @classmethod
     def fit(
         cls, shapes: Sequence[SignedDistance], options: EmbeddingOptions
-    ) -> tuple["ShapePrior", Array]:
+    ) -> tuple[ShapePrior, Array]:
         """The prior, and the matrices (n, ndim, ndim) from its canonical frame to each shape."""
         if len(shapes) < 2:
             raise ValueError(
@@ -161,7 +161,7 @@ class ShapePrior:
         self.templates.write(archive / "templates")
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int) -> "ShapePrior":
+    def read(cls, archive: Archive, ndim: int) -> ShapePrior:
         manifold = Manifold.read(archive / "manifold", ndim)
         return cls(
             manifold,

@@ -23,7 +23,7 @@ _MIN_CORE = 0.15
 """Of the least volume of an object."""
 _COMPACTNESS = 0.1
 _USUAL_CERTAINTY, _MAX_CERTAINTY = 0.62, 1.15
-"""Nearly all true objects reach the first, in images of any kind. The second bounds the ratio."""
+"""Nearly all true objects of five public sets reach the first. The second bounds the ratio."""
 
 
 def propose(

@@ -54,7 +54,7 @@ class Poses:
     references: Array
 
     @classmethod
-    def of(cls, templates: Templates, max_rotation: float | None, centred: bool = False) -> "Poses":
+    def of(cls, templates: Templates, max_rotation: float | None, centred: bool = False) -> Poses:
         """Poses as fine as the shapes are thin. A seed is anywhere inside, or near the centre."""
         points, ndim = templates.points, templates.ndim
         inradius = float(np.median(points.inradius))
@@ -122,7 +122,7 @@ class Poses:
                 scores,
                 references,
             )
-            scores = (scores - min(0.0, scores.max() - _MIN_BEST_SCORE)) * (
+            scores = (scores - min(0.0, float(scores.max()) - _MIN_BEST_SCORE)) * (
                 volumes * sizes**ndim
             ) ** 0.5
             count = min(_SHORTLIST * keep, scores.size)

@@ -23,8 +23,8 @@ _HELD_OUT_EVERY = 5
 _MANY_IMAGES = 8
 """From so many images on, whole ones are held out. Of fewer, single objects are."""
 _MAX_VALIDATION_IMAGES, _MAX_VALIDATION_OBJECTS = 8, {2: 120, 3: 12}
-_OCCLUDED_OBJECTS, _MAX_REPEATS = {2: 40, 3: 10}, 8
-"""So many hidden objects are wanted for fitting the weights, from at most so many copies."""
+_MAX_REPEATS = 8
+"""A held-out object is hidden in at most so many ways."""
 _MIN_VOLUME_QUANTILE, _MIN_VOLUME_FACTOR, _MIN_VOLUME_RANGE = 0.05, 0.7, (0.04, 0.2)
 """A proposal is debris below a fraction of the smallest examples' volume, within limits that are
 fractions of the median volume."""
@@ -51,15 +51,14 @@ class PartlyTrained:
     trainer: AppearanceTrainer | None
     validation: list[ValidationImage]
 
-    def occluded_validation(self, device: str) -> Solver[list[ValidationImage]]:
+    def occluded_validation(self, wanted: int, device: str) -> Solver[list[ValidationImage]]:
         """The validation images with held-out objects partly hidden, if there is a network.
 
-        Few objects are each hidden in several ways, or one lucky guess would decide the weights.
+        Fewer objects than ``wanted`` are hidden in several ways, so that no lucky guess decides.
         """
         appearance, images = self.blind.appearance, []
         if isinstance(appearance, NetworkAppearance) and self.validation:
             held_out = sum(a.held_out for one in self.validation for a in one.annotated.annotations)
-            wanted = _OCCLUDED_OBJECTS[self.validation[0].annotated.image.ndim]
             repeats = int(np.clip(wanted // held_out, 1, _MAX_REPEATS))
             for seed, one in enumerate(self.validation * repeats):
                 copy = with_occluders(one.annotated, seed)

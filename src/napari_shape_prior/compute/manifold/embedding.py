@@ -48,7 +48,7 @@ class Embedding:
     @classmethod
     def fit(
         cls, distances: Array, *, width: float = 0, neighbours: int = 0, dimension: int = 0
-    ) -> "Embedding":
+    ) -> Embedding:
         """Embed examples from their (n, n) distances. A setting of zero comes from the data."""
         count = len(distances)
         if dimension >= count:
@@ -76,7 +76,7 @@ class Embedding:
         archive.put(coordinates=self.coordinates, width=self.width, neighbours=self.neighbours)
 
     @classmethod
-    def read(cls, archive: Archive, count: int) -> "Embedding":
+    def read(cls, archive: Archive, count: int) -> Embedding:
         vectors = archive.array("eigenvectors", count, None)
         return cls(
             vectors,

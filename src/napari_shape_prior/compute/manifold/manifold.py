@@ -43,7 +43,7 @@ class Manifold:
     gaps: Array
 
     @classmethod
-    def fit(cls, fields: Array, grid: Grid, options: EmbeddingOptions) -> "Manifold":
+    def fit(cls, fields: Array, grid: Grid, options: EmbeddingOptions) -> Manifold:
         """Section 2.2."""
         features = _features_of(fields, grid, options.metric)
         distances = metrics.distances(features, features, options.metric)
@@ -121,7 +121,7 @@ class Manifold:
         self.embedding.write(archive / "embedding")
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int) -> "Manifold":
+    def read(cls, archive: Archive, ndim: int) -> Manifold:
         fields, metric = archive.array("fields", *[None] * (ndim + 1)), archive.text("metric")
         archive.require(metric in _MIN_GAP, "metric")
         return cls(

@@ -41,7 +41,7 @@ class Method:
     learns_landmarks: bool = False
 
     @property
-    def estimator(self) -> "type[Estimator]":
+    def estimator(self) -> type[Estimator]:
         return import_module(f"{__package__}.{self.folder}.method").ESTIMATOR
 
 

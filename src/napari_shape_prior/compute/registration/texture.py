@@ -21,7 +21,7 @@ class Level:
     values: Array
     grid: Grid
 
-    def coarser(self, length: float) -> "Level":
+    def coarser(self, length: float) -> Level:
         """The level with a step of about a given length, where it is not longer already."""
         grid = self.grid
         step = np.maximum(grid.step, length)
@@ -33,7 +33,7 @@ class Level:
         smooth = blur(self.values, 0.5 * np.sqrt(np.maximum((step / grid.step) ** 2 - 1, 0)))
         return Level(grid.resample(smooth, coarse), coarse)
 
-    def contrast(self) -> "Level":
+    def contrast(self) -> Level:
         """Each value less the local mean, over the local standard deviation."""
         sigma = _CONTRAST_SIGMA * self.grid.step.min() / self.grid.step
         centred = self.values - blur(self.values, sigma)

@@ -25,7 +25,7 @@ class Affine:
         return positions @ self.linear.T.astype(kind) + self.shift.astype(kind)
 
     @classmethod
-    def of(cls, matrix: Array) -> "Affine":
+    def of(cls, matrix: Array) -> Affine:
         return cls(matrix[:-1, :-1], matrix[:-1, -1])
 
     @property
@@ -35,10 +35,10 @@ class Affine:
         return out
 
     @property
-    def inverse(self) -> "Affine":
+    def inverse(self) -> Affine:
         return Affine.of(np.linalg.inv(self.matrix))
 
-    def after(self, first: "Affine") -> "Affine":
+    def after(self, first: Affine) -> Affine:
         """The composition: ``first``, and then this transform."""
         return Affine.of(self.matrix @ first.matrix)
 

@@ -78,7 +78,7 @@ class SignedDistance:
     grid: Grid
 
     @classmethod
-    def of(cls, item: Object, spacing: Array, exact: bool = True) -> "SignedDistance":
+    def of(cls, item: Object, spacing: Array, exact: bool = True) -> SignedDistance:
         """The shape of a mask. A large one is taken at a lower resolution.
 
         Unless ``exact``, only the sign and the zero level of ``phi`` are right, which is quicker.

@@ -7,7 +7,6 @@ unit is the radius of the shape.
 """
 
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from ..core.runtime import Array, floats, in_threads, kernel, routine
 from .alignment import rotation_matrices
 from .templates import Placements
 
-Observer: TypeAlias = Callable[[Placements, Array], tuple[Array, Array]]
+type Observer = Callable[[Placements, Array], tuple[Array, Array]]
 """Given placements and their search radii: the boundary's offset along each normal, and the
 weight of that observation, both (placements, points)."""
 

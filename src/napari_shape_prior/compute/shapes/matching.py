@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from .distance import SignedDistance
 from .fitting import refine
 from .templates import Placements, Templates
 
-Weighting: TypeAlias = Callable[[Array], Array]
+type Weighting = Callable[[Array], Array]
 """For positions (..., ndim), how much an outline counts there, from 0 to 1."""
 
 ROTATION_SLACK = 0.2

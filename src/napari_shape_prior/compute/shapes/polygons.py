@@ -41,7 +41,7 @@ class Outline:
     ring_counts: tuple[int, ...] = ()
 
     @classmethod
-    def drawn(cls, kind: str, vertices: Array) -> "Outline":
+    def drawn(cls, kind: str, vertices: Array) -> Outline:
         """An outline from a napari shape. An ellipse is given by the corners of its box."""
         vertices = np.asarray(vertices, float)
         if kind == "ellipse":

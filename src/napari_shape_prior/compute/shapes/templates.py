@@ -22,18 +22,15 @@ from ..core.grid import Grid
 from ..core.interpolation import (
     as_triples,
     farthest_points,
-    interpolate_batch,
-    split_positions,
     unit_vectors,
 )
-from ..core.runtime import Array, floats, kernel
+from ..core.runtime import Array, floats
 from .distance import SignedDistance, reinitialise
+from .template_distance import BASIS_WIDTH, template_distance
 
 _BOUNDARY_POINTS = {2: 64, 3: 320}
 _INTERIOR_POINTS = {2: 48, 3: 96}
 _CONTROL_POINTS = {2: 7, 3: 10}
-_BASIS_WIDTH = 1.3
-"""Of a radial function, in radii of the shape. Wide functions cannot imitate local damage."""
 _MIN_INTERIOR_DEPTH = 0.6
 """Of the mean depth. Interior points this deep stay inside when a placement is a little off."""
 _MAX_BLEND_DISTANCE = 0.5
@@ -42,10 +39,6 @@ _VOLUME_CHANGE_RANGE = (0.3, 3)
 """Beyond these factors, the estimate of a deformed volume is not to be trusted."""
 _RENDER_STEP, _RENDER_MARGIN = 0.7, 6
 """The grid of a placed shape: its step, in steps of the canonical grid, and its margin in steps."""
-_MAX_INVERSION_ROUNDS, _INVERSION_TOLERANCE = 12, 0.3
-"""A bend is inverted to this fraction of a step of the canonical grid."""
-_BATCH = 128
-"""Points that the kernel treats together, so that its loops are vectorised."""
 
 
 class TemplatePoints(NamedTuple):
@@ -107,10 +100,8 @@ class Templates:
         differences = np.transpose(
             [SignedDistance(self.fields[j], self.grid).at(boundary) for j in neighbours]
         )
-        offsets = (boundary[:, None] - control_points) / _BASIS_WIDTH
-        radial_gradient = (
-            -4 * offsets / (1 + (offsets**2).sum(2, keepdims=True)) ** 3 / _BASIS_WIDTH
-        )
+        offsets = (boundary[:, None] - control_points) / BASIS_WIDTH
+        radial_gradient = -4 * offsets / (1 + (offsets**2).sum(2, keepdims=True)) ** 3 / BASIS_WIDTH
         linear_gradient = np.tile(np.eye(self.ndim), (len(boundary), 1, 1))
         farthest = np.abs(differences).max(0) + 1e-6
         return (
@@ -128,7 +119,7 @@ class Templates:
         )
 
     @classmethod
-    def single(cls, field: Array, grid: Grid, flexibility: float) -> "Templates":
+    def single(cls, field: Array, grid: Grid, flexibility: float) -> Templates:
         """One shape that has no neighbours to blend with."""
         return cls(field[None], grid, np.zeros(1, int), np.zeros((1, 1), int), 1, flexibility)
 
@@ -138,14 +129,14 @@ class Templates:
         archive.put(coarse=self.coarse, flexibility=self.flexibility)
 
     @classmethod
-    def read(cls, archive: Archive, fields: Array, grid: Grid) -> "Templates":
+    def read(cls, archive: Archive, fields: Array, grid: Grid) -> Templates:
         exemplars = archive.indices("exemplars", None, below=len(fields))
         neighbours = archive.indices("neighbours", len(exemplars), None, below=len(fields))
         coarse = archive.integer("coarse")
         archive.require(0 < coarse <= len(exemplars), "coarse")
         return cls(fields, grid, exemplars, neighbours, coarse, archive.number("flexibility"))
 
-    def without(self, unseen: Array) -> "Templates":
+    def without(self, unseen: Array) -> Templates:
         """The templates as if the fields marked in ``unseen`` had not been among the examples."""
         kept = ~unseen[self.exemplars]
         if not kept[: self.coarse].any():
@@ -156,7 +147,7 @@ class Templates:
             self, exemplars=exemplars, neighbours=others, coarse=min(self.coarse, len(exemplars))
         )
 
-    def place(self, exemplar: Array, linear: Array, shift: Array) -> "Placements":
+    def place(self, exemplar: Array, linear: Array, shift: Array) -> Placements:
         """Exemplars (n,) in the poses ``linear`` (n, ndim, ndim) and ``shift`` (n, ndim)."""
         count, terms = len(exemplar), self.ndim + _CONTROL_POINTS[self.ndim]
         blending = np.zeros((count, self.neighbours.shape[1]), np.float32)
@@ -168,7 +159,7 @@ class Templates:
 
 def _basis(points: Array, control_points: Array) -> Array:
     """The bend's basis at points (n, ndim), as (n, ndim + control points)."""
-    squares = ((points[:, None] - control_points) ** 2).sum(2) / _BASIS_WIDTH**2
+    squares = ((points[:, None] - control_points) ** 2).sum(2) / BASIS_WIDTH**2
     return np.concatenate([points, 1 / (1 + squares) ** 2], 1)
 
 
@@ -191,7 +182,7 @@ class Placements:
     def __len__(self) -> int:
         return len(self.exemplar)
 
-    def __getitem__(self, rows: Any) -> "Placements":
+    def __getitem__(self, rows: Any) -> Placements:
         return Placements(
             self.templates,
             self.exemplar[rows],
@@ -202,7 +193,7 @@ class Placements:
         )
 
     @staticmethod
-    def join(parts: Sequence["Placements"]) -> "Placements":
+    def join(parts: Sequence[Placements]) -> Placements:
         columns = ([getattr(part, f.name) for part in parts] for f in fields(Placements)[1:])
         return Placements(parts[0].templates, *map(np.concatenate, columns))
 
@@ -300,7 +291,7 @@ class Placements:
         """About the signed distance from placement ``rows[i]`` to each of ``positions[i]``."""
         points = as_triples(positions).reshape(len(rows), -1 if len(rows) else 0, 3)
         out = np.empty(points.shape[:2], np.float32)
-        _distance(np.ascontiguousarray(rows, np.int64), points, out, *self._arguments)
+        template_distance(np.ascontiguousarray(rows, np.int64), points, out, *self._arguments)
         return out.reshape(positions.shape[:-1])
 
     def transform(self, points: Array) -> Array:
@@ -322,85 +313,3 @@ class Placements:
     def render(self, row: int, grid: Grid) -> Array:
         """About the signed distance of one placement on a grid. Its zero level is exact."""
         return self.distance(np.array([row]), grid.positions()[None])[0]
-
-
-@kernel
-def _distance(
-    rows: Array,
-    points: Array,
-    out: Array,
-    flat: Array,
-    size: Array,
-    origin: Array,
-    step: float,
-    members: Array,
-    weights: Array,
-    control_points: Array,
-    bend: Array,
-    inverse: Array,
-    shift: Array,
-    scale: Array,
-) -> None:
-    """Map ``points`` (rows, n, 3) into the canonical frame, and read the blended fields there."""
-    goal = np.empty((3, _BATCH), np.float32)
-    at = np.empty((3, _BATCH), np.float32)
-    error = np.empty((3, _BATCH), np.float32)
-    corner = np.empty(_BATCH, np.int64)
-    values = np.empty(_BATCH, np.float32)
-    one = np.float32(1)
-    inverse_square_width = np.float32(_BASIS_WIDTH**-2)
-    for i in range(len(rows)):
-        f = rows[i]
-        for first in range(0, points.shape[1], _BATCH):
-            count = min(_BATCH, points.shape[1] - first)
-            part = points[i, first:]
-            total = out[i, first:]
-            for a in range(3):
-                for p in range(count):
-                    place = inverse[f, a, 0] * (part[p, 0] - shift[f, 0]) + inverse[f, a, 1] * (
-                        part[p, 1] - shift[f, 1]
-                    )
-                    at[a, p] = goal[a, p] = place + inverse[f, a, 2] * (part[p, 2] - shift[f, 2])
-            for _ in range(_MAX_INVERSION_ROUNDS):  # undo the bend by fixed-point iteration
-                for a in range(3):
-                    u, v, w = bend[f, 0, a], bend[f, 1, a], bend[f, 2, a]
-                    for p in range(count):
-                        error[a, p] = (
-                            at[a, p] - goal[a, p] + at[0, p] * u + at[1, p] * v + at[2, p] * w
-                        )
-                for r in range(control_points.shape[1]):
-                    u, v, w = (
-                        control_points[f, r, 0],
-                        control_points[f, r, 1],
-                        control_points[f, r, 2],
-                    )
-                    for p in range(count):
-                        dz, dy, dx = at[0, p] - u, at[1, p] - v, at[2, p] - w
-                        below = one + (dz * dz + dy * dy + dx * dx) * inverse_square_width
-                        values[p] = one / (below * below)
-                    for a in range(0 if size[0] > 1 else 1, 3):
-                        u = bend[f, 3 + r, a]
-                        for p in range(count):
-                            error[a, p] += values[p] * u
-                unconverged = 0
-                for a in range(3):
-                    for p in range(count):
-                        at[a, p] -= error[a, p]
-                        unconverged += abs(error[a, p]) > _INVERSION_TOLERANCE * step
-                if not unconverged:
-                    break
-            for p in range(count):
-                values[p] = 0
-            for a in range(3):
-                u, v = origin[a], np.float32(size[a] - 1)
-                for p in range(count):
-                    at[a, p] = (at[a, p] - u) / np.float32(step)
-                    values[p] = max(values[p], -at[a, p], at[a, p] - v)
-            for p in range(count):  # beyond the grid, the distance goes on growing
-                total[p] = values[p] * step * scale[f]
-            split_positions(at, count, size, corner)
-            for j in range(members.shape[1]):
-                start = members[f, j] * size[0] * size[1] * size[2]
-                interpolate_batch(flat, start, at, count, size, corner, values)
-                for p in range(count):
-                    total[p] += weights[f, j] * values[p]

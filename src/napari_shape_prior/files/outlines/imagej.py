@@ -84,7 +84,7 @@ def _is_roi(entry: PurePosixPath) -> bool:
     return entry.suffix.lower() == ".roi" and not entry.name.startswith(".")
 
 
-def _outlines_of(roi: "ImagejRoi") -> Iterator[Outline]:
+def _outlines_of(roi: ImagejRoi) -> Iterator[Outline]:
     """The vertices of points and lines count from a pixel's centre; of areas, from its corner."""
     from roifile import ROI_SUBTYPE, ROI_TYPE
 
@@ -106,7 +106,7 @@ def _outlines_of(roi: "ImagejRoi") -> Iterator[Outline]:
         yield Outline("polygon", first, tuple(others), name, number, axes)
 
 
-def _points_of(roi: "ImagejRoi", plane: dict[str, int], name: str) -> Iterator[Outline]:
+def _points_of(roi: ImagejRoi, plane: dict[str, int], name: str) -> Iterator[Outline]:
     """Each point of a multi-point may have a stack position of its own."""
     points = np.asarray(roi.coordinates(), float)
     positions = [0] * len(points) if roi.counter_positions is None else roi.counter_positions
@@ -115,7 +115,7 @@ def _points_of(roi: "ImagejRoi", plane: dict[str, int], name: str) -> Iterator[O
         yield Outline("point", in_plane(point[None], own), name=name, axes="".join(own) + "YX")
 
 
-def _plane_of(roi: "ImagejRoi") -> dict[str, int]:
+def _plane_of(roi: ImagejRoi) -> dict[str, int]:
     """The index, from 0, on each axis that a ROI is tied to."""
     positions = {"T": roi.t_position, "Z": roi.z_position}
     # Older versions of ImageJ repeat a plain stack's position as the slice.
@@ -130,7 +130,7 @@ def _plane_of(roi: "ImagejRoi") -> dict[str, int]:
     return {}
 
 
-def _number_and_class(roi: "ImagejRoi") -> tuple[int, str]:
+def _number_and_class(roi: ImagejRoi) -> tuple[int, str]:
     """What a ROI's name says of its object: the number or 0, and the class or nothing."""
     numbered = _NUMBERED_NAME.fullmatch(roi.name)
     if not numbered:
@@ -184,7 +184,7 @@ def write_rois(
                 _add(archive, roi, name)
 
 
-def _roi_around(rings: list[Array]) -> "ImagejRoi":
+def _roi_around(rings: list[Array]) -> ImagejRoi:
     """A polygon for one ring, and a composite for several."""
     from roifile import ROI_TYPE, ImagejRoi
 
@@ -204,7 +204,7 @@ def _roi_around(rings: list[Array]) -> "ImagejRoi":
     )
 
 
-def _add(archive: zipfile.ZipFile, roi: "ImagejRoi", name: str) -> None:
+def _add(archive: zipfile.ZipFile, roi: ImagejRoi, name: str) -> None:
     """Store a ROI under a name, with no date, so that equal objects give equal files."""
     # roifile gives the name's length in characters, where ImageJ counts 16-bit units.
     roi.name = name.ljust(len(name.encode("utf-16-be")) // 2)

@@ -29,7 +29,7 @@ _MIN_KNOT_STEP = 1e-3
 """What ImageJ puts between the knots of two nodes that coincide."""
 
 
-def curves_of(roi: "ImagejRoi", closed: bool) -> list[Array]:
+def curves_of(roi: ImagejRoi, closed: bool) -> list[Array]:
     """The rings of an area, which is ``closed``, or the one curve of a line."""
     from roifile import ROI_OPTIONS, ROI_TYPE
 

@@ -48,7 +48,7 @@ class AsmEstimator:
         structures: bool,
         options: AsmTrainingOptions,
         encoder: EncoderSource,
-    ) -> Solver["AsmEstimator"]:
+    ) -> Solver[AsmEstimator]:
         return cls((yield from train(examples, structures, options, encoder)))
 
     def segment(
@@ -72,7 +72,7 @@ class AsmEstimator:
         self.model.write(archive)
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int) -> "AsmEstimator":
+    def read(cls, archive: Archive, ndim: int) -> AsmEstimator:
         return cls(AsmModel.read(archive, ndim))
 
 

@@ -112,7 +112,7 @@ class AsmModel:
         (specimens / "names").put(**{str(k): name for k, name in enumerate(self.names)})
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int) -> "AsmModel":
+    def read(cls, archive: Archive, ndim: int) -> AsmModel:
         archive.check_recipe(RECIPE)
         detector = Detector.read(archive / "detector", ndim)
         point_classes = archive.indices("point_classes", None, below=len(detector.classes))

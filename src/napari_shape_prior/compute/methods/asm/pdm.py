@@ -60,7 +60,7 @@ class PointModel:
     noise: float
 
     @classmethod
-    def fit(cls, aligned: Array, modes: int = 0) -> "PointModel":
+    def fit(cls, aligned: Array, modes: int = 0) -> PointModel:
         """PCA of aligned shapes. Zero ``modes`` means as many as hold nearly all the variance."""
         mean = aligned.mean(0)
         _, singular, directions = np.linalg.svd(

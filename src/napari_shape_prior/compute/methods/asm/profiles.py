@@ -43,7 +43,7 @@ class Profiles:
     precision: Array
 
     @classmethod
-    def fit(cls, profiles: Array) -> "Profiles":
+    def fit(cls, profiles: Array) -> Profiles:
         """From (specimens, scales, points, length). Specimens are few, so covariances shrink."""
         mean = profiles.mean(0)
         covariance = np.einsum("nspi,nspj->spij", profiles - mean, profiles - mean) / len(profiles)

@@ -51,7 +51,7 @@ class Atlas:
         (archive / "from_template").put(linear=transform.linear, shift=transform.shift)
 
     @classmethod
-    def read(cls, archive: Archive, descriptor_shape: tuple[int, ...], values: int) -> "Atlas":
+    def read(cls, archive: Archive, descriptor_shape: tuple[int, ...], values: int) -> Atlas:
         ndim = len(descriptor_shape)
         image, transform = archive.array("image", *[None] * ndim), archive / "from_template"
         return cls(
@@ -84,7 +84,7 @@ class AtlasSet:
             atlas.write(archive / "atlases" / number)
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int) -> "AtlasSet":
+    def read(cls, archive: Archive, ndim: int) -> AtlasSet:
         values, template = archive.array("label_values", None, of=int), archive / "template"
         image = template.array("image", *[None] * ndim)
         mean = Level(image, Grid.read(template / "grid", image.shape))

@@ -66,7 +66,7 @@ class AtlasModel:
         structures: bool,
         options: AtlasTrainingOptions,
         encoder: EncoderSource,
-    ) -> Solver["AtlasModel"]:
+    ) -> Solver[AtlasModel]:
         return train(examples, structures, options)
 
     def segment(
@@ -85,7 +85,7 @@ class AtlasModel:
             self.correction.write(archive / "correction")
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int) -> "AtlasModel":
+    def read(cls, archive: Archive, ndim: int) -> AtlasModel:
         archive.check_recipe(RECIPE)
         correction = MLP.read(archive / "correction", 1) if archive.has("correction") else None
         return cls(AtlasSet.read(archive, ndim), correction, archive.number("trust"))

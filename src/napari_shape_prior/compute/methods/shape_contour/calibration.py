@@ -31,7 +31,7 @@ _PIXELS_PER_OBJECT = 20
 _BOUNDS = [(0, None)] * (len(TERMS) - 1) + [(None, None)]
 _MAX_PRIOR = 0.75
 """Of the data term where both classifiers are sure. So an abnormal object keeps its outline."""
-_MAX_OBJECTS, _MAX_PIXELS = {2: 40, 3: 10}, 80_000
+MAX_OBJECTS, _MAX_PIXELS = {2: 40, 3: 10}, 80_000
 """For each of the plain and the occluded images, and in all."""
 _MIN_DICE = 0.6
 """An object that is detected worse is a mistake of the detector, which no weight mends."""
@@ -45,7 +45,7 @@ def fit_weights(
     for images in (plain, occluded):
         before = len(cases)
         for one in images:
-            limit = before + _MAX_OBJECTS[one.annotated.image.ndim]
+            limit = before + MAX_OBJECTS[one.annotated.image.ndim]
             if len(cases) < limit:
                 cases += yield from _cases(one, index, limit - len(cases))
     if not cases:

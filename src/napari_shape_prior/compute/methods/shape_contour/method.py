@@ -8,11 +8,10 @@ import numpy as np
 
 from ...appearance.training import EncoderSource
 from ...contours import solve
-from ...contours.threshold_dynamics import move_by_thresholds
 from ...core.archive import Archive
 from ...core.examples import Example
 from ...core.image import Image
-from ...core.options import ContourOptions, LevelSetOptions, ManifoldOptions
+from ...core.options import ContourOptions, ManifoldOptions
 from ...core.progress import Solver, as_one_step, subtask
 from ...core.results import Object, Result
 from ...core.runtime import Array
@@ -23,7 +22,7 @@ from ...detection.training import train_without_held_out
 from ...shapes.starts import Start
 from ...shapes.templates import Placements
 from ..contract import Estimator, Tiling
-from .calibration import PROJECTIONS, SHAPES_ONLY_WEIGHTS, fit_weights
+from .calibration import MAX_OBJECTS, PROJECTIONS, SHAPES_ONLY_WEIGHTS, fit_weights
 from .energy import TERMS, ModelForces
 
 _FIRST_STAGE, _CALIBRATED = 0.68, 0.72
@@ -45,7 +44,7 @@ class ShapeContourModel:
         structures: bool,
         options: ManifoldOptions,
         encoder: EncoderSource,
-    ) -> Solver["ShapeContourModel"]:
+    ) -> Solver[ShapeContourModel]:
         if any(item.points is not None for example in examples for item in example.objects):
             raise ValueError(
                 "A manifold learns from outlines, not points. Give masks, or train an asm."
@@ -56,9 +55,10 @@ class ShapeContourModel:
         rows = [dict.fromkeys(PROJECTIONS, SHAPES_ONLY_WEIGHTS)] * count
         if trained.trainer is not None:
             stage = "Weighing shape against appearance"
-            occluded = yield from as_one_step(
-                trained.occluded_validation(options.device), stage, _FIRST_STAGE
+            hiding = trained.occluded_validation(
+                MAX_OBJECTS[examples[0].image.ndim], options.device
             )
+            occluded = yield from as_one_step(hiding, stage, _FIRST_STAGE)
             for index in range(count):
                 fitting = fit_weights(trained.validation, occluded, index)
                 rows[index] = yield from as_one_step(fitting, stage, _FIRST_STAGE)
@@ -68,9 +68,8 @@ class ShapeContourModel:
     def segment(
         self, image: Image, starts: Sequence[Start] | None, options: ContourOptions, pins: Array
     ) -> Solver[Result]:
-        move = solve.mover(options, image.ndim, solve.pins_by_label(starts or [], pins))
-        if isinstance(options, LevelSetOptions) and options.topology != "keep":
-            move = move_by_thresholds
+        pinned = solve.pins_by_label(starts or [], pins)
+        move = solve.mover(options, image.ndim, pinned, advection=False)
         detections = yield from subtask(detect(self.detector, image, starts, options), 0, 0.5)
         if starts is None:  # the search places a structure even where no pixel looks like it
             detections = [detection for detection in detections if detection.is_supported]
@@ -110,7 +109,7 @@ class ShapeContourModel:
             (archive / "weights" / way).put(**dict(zip(TERMS, weights.T)))
 
     @classmethod
-    def read(cls, archive: Archive, ndim: int) -> "ShapeContourModel":
+    def read(cls, archive: Archive, ndim: int) -> ShapeContourModel:
         detector = Detector.read(archive / "detector", ndim)
         count = len(detector.classes)
         weights = {
