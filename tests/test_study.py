@@ -220,8 +220,9 @@ def study(model_file, tmp_path):
 
 
 def wait_for_a_result(folder):
+    """A label file appears just before its record, so only a second one shows that it is done."""
     for _ in range(12_000):
-        if any(folder.glob("*.tif")):
+        if len(list(folder.glob("*.tif"))) > 1:
             return
         time.sleep(0.01)
     raise TimeoutError
