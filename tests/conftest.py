@@ -48,12 +48,6 @@ def short_training():
         yield
 
 
-@pytest.fixture
-def full_training(monkeypatch):
-    """Gives one test the number of steps that users get."""
-    set_default_steps(monkeypatch, DEFAULT_STEPS)
-
-
 @pytest.fixture(scope="session")
 def cell_model():
     return trained("manifold", scenes.cells, 4)

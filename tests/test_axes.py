@@ -12,8 +12,8 @@ from helpers import dice, disc, noisy
 from napari.components import ViewerModel
 
 import napari_shape_prior as nsp
+from napari_shape_prior.api.gathering import gather
 from napari_shape_prior.api.images import Layout
-from napari_shape_prior.api.training import gather
 from napari_shape_prior.compute.core.axes import arranged_affine
 from napari_shape_prior.compute.core.progress import finish
 from napari_shape_prior.layers.writing import adopt, labels_in_layer, paint_in

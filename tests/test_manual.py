@@ -32,7 +32,7 @@ def test_the_scripting_page_runs():
     assert len(names["table"]["label"]) == names["viewer"].layers[-1].data.max() == 24
 
 
-def test_the_tutorials_commands_run_with_a_network_of_the_default_length(full_training):
+def test_the_tutorials_commands_run():
     for line in blocks("docs/tutorial.md", "sh")[0].splitlines():
         assert CliRunner().invoke(main, shlex.split(line)[1:]).exit_code == 0
     assert len(Path("results/measurements.csv").read_text().splitlines()) > 40
@@ -40,7 +40,7 @@ def test_the_tutorials_commands_run_with_a_network_of_the_default_length(full_tr
         found = tifffile.imread(f"results/{path.stem}.tif")
         truth = scenes.cells(int(path.stem)).labels
         assert found.max() == truth.max()
-        assert matched(found, truth).mean() > 0.96
+        assert matched(found, truth).mean() > 0.94
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -9,9 +9,9 @@ from PIL import Image
 from scipy import ndimage
 
 import napari_shape_prior as nsp
+from napari_shape_prior.api.gathering import gather
 from napari_shape_prior.api.images import Layout
-from napari_shape_prior.api.training import gather
-from napari_shape_prior.compute.core.examples import as_instances, names_structures
+from napari_shape_prior.compute.core.label_values import as_instances, names_structures
 from napari_shape_prior.compute.core.progress import finish
 
 CELLS = [disc(centre=(12, 80), radius=4), disc(centre=(30, 24), radius=14), disc(centre=(68, 64))]

@@ -143,7 +143,7 @@ def train() -> None:
 def _trainer(method: Method) -> None:
     explanation = (
         f"{method.summary}\n\nIMAGES and LABELS are files or folders, which pair up by file name. "
-        "LABELS may be a TPS file."
+        "LABELS may be a TPS file, or hold a subfolder for each class of objects."
     )
 
     @train.command(method.name, help=explanation)
@@ -182,8 +182,8 @@ def _trainer(method: Method) -> None:
         )
         model.save(output)
         click.echo(
-            f"{model.summary}\nIf the label values mean something else, say so with "
-            f"--label-values.\nSaved {output}."
+            f"{model.summary}\nIf your labels mean something else, say so with "
+            f"--label-values or --outlined.\nSaved {output}."
         )
 
 
@@ -227,7 +227,7 @@ def segment(
     **settings: Any,
 ) -> None:
     """Segment a file or a folder. A second run redoes only what has changed."""
-    from .batch.run import batching, messages, summary
+    from .batch.run import UNFINISHED, batching, messages, summary
 
     outcomes = _with_bar(
         batching(images, output, model, starts, _given(settings), pins, workers, scheduler)
@@ -235,7 +235,7 @@ def segment(
     for message in messages(outcomes):
         click.echo(message, err=True)
     click.echo(f"{summary(outcomes)} The results are in {click.format_filename(output)}.")
-    if any(outcome.status == "failed" for outcome in outcomes):
+    if any(outcome.status in UNFINISHED for outcome in outcomes):
         raise SystemExit(1)
 
 

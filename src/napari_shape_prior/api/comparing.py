@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.core.examples import Example, as_instances, names_structures
+from ..compute.core.examples import Example
 from ..compute.core.options import AppearanceOptions
 from ..compute.core.progress import Solver, as_one_step, finish
 from ..compute.core.results import Object, Result, without_overlap
 from ..compute.methods.registry import CONTOURS, METHODS, PLANAR_WAYS
+from ..compute.pipeline.classes import split_nested
 from ..compute.pipeline.frame import segment_frame
 from ..compute.shapes.distance import SignedDistance
 from ..compute.shapes.starts import Start, click
 from ..files.encoder import read_encoder
+from .gathering import gather
 from .images import Layout
 from .pairing import paired
-from .training import gather
+from .training import interpreted
 
 _FOLDS = 3
 _MANY = 18
@@ -114,17 +116,19 @@ def comparing(
     pairs, skipped = paired(images, labels)
 
     def solver() -> Solver[Comparison]:
-        examples = [e for e in (yield from gather(pairs, layout, skipped)).examples if e.objects]
+        examples, meaning = interpreted((yield from gather(pairs, layout, skipped)), "auto")
+        examples = [example for example in split_nested(examples)[0] if example.objects]
         if len(examples) < 2 or not examples[0].has_image:
             raise ValueError("Comparing methods needs at least 2 outlined images. Outline another.")
-        return (yield from _compared(examples, appearance))
+        return (yield from _compared(examples, meaning == "structures", appearance))
 
     return solver()
 
 
-def _compared(examples: list[Example], appearance: AppearanceOptions) -> Solver[Comparison]:
-    structures, landmarks = names_structures(examples), examples[0].objects[0].points is not None
-    examples = examples if structures else as_instances(examples)
+def _compared(
+    examples: list[Example], structures: bool, appearance: AppearanceOptions
+) -> Solver[Comparison]:
+    landmarks = examples[0].objects[0].points is not None
     methods: list[str | None] = [
         name
         for name, method in METHODS.items()
@@ -174,7 +178,7 @@ def _fold(
         began = time.perf_counter()
         known = asdict(appearance) if issubclass(method.training, AppearanceOptions) else {}
         options = method.training.of(known)
-        body = yield from method.estimator.train(rest, structures, options, read_encoder)
+        body, _ = yield from method.estimator.train(rest, structures, options, read_encoder)
         for trial in trials:
             trial.training_seconds.append(time.perf_counter() - began)
     for example in unseen:

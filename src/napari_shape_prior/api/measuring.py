@@ -5,13 +5,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ..compute.core.image import Image
 from ..compute.core.orientation import Reorientation
 from ..compute.core.progress import serial_blas
-from ..compute.core.results import Object, Result
+from ..compute.core.results import Object, Result, View
 from ..compute.core.runtime import Array
 from ..compute.pipeline import measure as measures
+from ..compute.pipeline.recognition import in_view
 from ..files.folders import suffix_of
 from ..files.images import write_image
 from ..files.landmarks import Record, write_tps
@@ -36,22 +36,36 @@ def review(image: Any, labels: Any, model: Any = None, **layout: Any) -> Result:
     objects, names = named_objects_on(source, marks, model is not None and model.structures)
     if isinstance(marks, Result):
         objects = list(marks.objects)  # with their scores
+    view = marks.view if isinstance(marks, Result) else View()
+    if model and model.parts:
+        objects = [replace(o, class_name=o.class_name or names.get(o.label, "")) for o in objects]
     if model and model.channels:
-        objects = _scored(source, model, objects)
+        objects = _scored(source, model, objects, view)
     frames = len(source.frames) if source.timed else None
     notes = source.raster.notes + (marks.notes if isinstance(marks, Raster) else ())
     source = source.with_names(dict(model.names) if model and model.names else names)
-    return Result(source.frames[0].shape, tuple(objects), notes, frames, source=source)
+    return Result(source.frames[0].shape, tuple(objects), notes, frames, source=source, view=view)
 
 
-def _scored(source: Source, model: Model, objects: list[Object]) -> list[Object]:
-    reorientation, scored = Reorientation.facing(source.frames[0], model.direction), []
+def _scored(source: Source, model: Model, objects: list[Object], view: View) -> list[Object]:
+    reorientation = Reorientation.facing(source.frames[0], model.direction)
+    scored: list[Object] = []
     for frame, image in enumerate(source.frames):
         if own := [reorientation.object(item) for item in objects if (item.frame or 0) == frame]:
-            seen = reorientation.image(fitted_to(image, model, source.raster.name))
+            seen = in_view(reorientation.image(fitted_to(image, model, source.raster.name)), view)
             with serial_blas():
-                scored += [reorientation.back.object(o) for o in model.body.score(seen, own)]
+                scored += map(reorientation.back.object, _judged(model, seen, own))
     return scored
+
+
+def _judged(model: Model, image: Image, objects: list[Object]) -> list[Object]:
+    """The model of the parts judges those of its classes. What a method cannot score stays."""
+    parts = [item for item in objects if model.parts and item.class_name in model.parts.classes]
+    wholes = [item for item in objects if item not in parts]
+    found = model.body.score(image, wholes) if wholes else []
+    fresh = iter(model.judged(image, [new for old, new in zip(wholes, found) if new is not old]))
+    judged = [old if new is old else next(fresh) for old, new in zip(wholes, found)]
+    return judged + (_judged(model.parts, image, parts) if model.parts and parts else [])
 
 
 def measure(result: Result) -> dict[str, list[Any]]:
@@ -68,12 +82,10 @@ def measure(result: Result) -> dict[str, list[Any]]:
             values = measures.measure(picture, item, source.spatial_axes)
             objects.append(replace(item, scores=values | dict(item.scores)))
     table = replace(result, objects=tuple(objects)).table
-    if names:
+    if names and "class" not in table:
         table["name"] = [names.get(item.label, "") for item in objects]
     if "fit" in table:
-        table["doubt"] = measures.doubts(
-            table["fit"], table.get("atypicality", np.zeros(len(objects)))
-        ).tolist()
+        table["doubt"] = [1 - fit for fit in table["fit"]]
     return table
 
 

@@ -17,7 +17,15 @@ _LABELS = folders.IMAGES + folders.OUTLINES
 
 
 def paired(images: Any, labels: Any) -> tuple[Pairs, list[str]]:
-    """Each image with its labels, and the names of what was left out."""
+    """Each image with its labels, and the names of what was left out.
+
+    From a dictionary of labels by class, or a folder with a subfolder for each, an image gets a
+    dictionary of those that it has.
+    """
+    if isinstance(labels, str | PathLike) and (classes := _class_folders(images, Path(labels))):
+        labels = classes
+    if isinstance(labels, dict):
+        return _paired_by_class(images, labels)
     if (
         isinstance(labels, str | PathLike)
         and len(inside := list(Path(labels).glob("[!.]*.[tT][pP][sS]"))) == 1
@@ -37,11 +45,41 @@ def paired(images: Any, labels: Any) -> tuple[Pairs, list[str]]:
     return list(zip(given, marks)), _unread(images, labels)
 
 
+def _class_folders(images: Any, labels: Path) -> dict[str, Path]:
+    """The subfolders of a folder that holds no labels itself."""
+    others = folders.skipped(labels, _LABELS)
+    if not labels.is_dir() or len(others) < len(list(labels.glob("[!.]*"))):
+        return {}
+    own = Path(images).resolve() if isinstance(images, str | PathLike) else None
+    found = {path.name: path for path in others if path.is_dir() and path.resolve() != own}
+    return found if len(found) > 1 else {}
+
+
+def _paired_by_class(images: Any, labels: dict[str, Any]) -> tuple[Pairs, list[str]]:
+    by_image: dict[Any, tuple[Any, dict[str, Any]]] = {}
+    lone: list[list[str]] = []
+    for name, own in labels.items():
+        pairs, skipped = paired(images, own)
+        lone.append(skipped)
+        for number, (image, marks) in enumerate(pairs):
+            key = image if isinstance(image, str | PathLike | Series) else number
+            by_image.setdefault(key, (image, {}))[1][name] = marks
+    used = {Path(getattr(key, "path", str(key))).name for key in by_image}
+    return list(by_image.values()), sorted({n for own in lone for n in own} - used)
+
+
 def _several(value: Any, suffixes: Sequence[str]) -> list[Any]:
     if isinstance(value, str | PathLike):
         return folders.listed(Path(value), suffixes)
     values = value if isinstance(value, list | tuple) else [value]
-    return [v if isinstance(v, str | PathLike | Series) else opened(v) for v in values]
+    return list(map(_held, values))
+
+
+def _held(value: Any) -> Any:
+    """Layers are opened at once, since they may change. Files are read when they are needed."""
+    if isinstance(value, dict):
+        return {name: _held(own) for name, own in value.items()}
+    return value if isinstance(value, str | PathLike | Series) else opened(value)
 
 
 def _unread(*places: Any) -> list[str]:

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..compute.core.image import Image
 from ..compute.core.options import Options
 from ..compute.core.orientation import Reorientation
 from ..compute.core.progress import Progress, Solver, finish, map_progress
-from ..compute.core.results import Result
+from ..compute.core.results import Result, containers
 from ..compute.core.runtime import Array
 from ..compute.methods.registry import CONTOURS, METHODS
-from ..compute.pipeline.frame import segment_frame
 from ..compute.pipeline.timelapse import segment_timelapse
 from ..compute.shapes.starts import Start
 from ..files.models import Model, load
@@ -23,6 +21,7 @@ from .drawings import outlines_on, with_axes
 from .images import Layout, Source, fitted_to, source_of
 from .marks import marks_of, named_objects_on
 from .opening import opened
+from .running import ModelRun
 
 
 def segment(
@@ -67,7 +66,8 @@ def segment(
     ------
     ValueError
         If the input is wrong, or no start gave an object. Starts that fail beside others that
-        succeed are listed in the result's ``problems``.
+        succeed are listed in the result's ``problems``. Without starts, an image that the model
+        refuses is no error: the result has no objects, is ``refused``, and names the cause there.
     """
     return finish(
         segmenting(image, model, starts, method, Layout(spacing, axes, channels), pins, options)
@@ -126,19 +126,22 @@ def segmenting(
     starts = (
         starts if starts is None or isinstance(starts, Result) else marks_of(starts, source.shape)
     )
-    pinned = turn.points(_pins(source, pins)) * frames[0].spacing
+    pinned = turn.points(_pins(source, pins))
+    is_calibrated = bool(model and model.pixel and source.frames[0].pixel)
 
     structures = model is not None and model.structures
     names = dict(model.names) if model else {}
 
-    def one(picture: Image, begun: list[Start] | None) -> Solver[Result]:
-        return segment_frame(model.body if model else None, picture, begun, options, pinned)
+    run = ModelRun(model, options, pinned, is_calibrated)
 
     def placed(result: Result) -> Result:
+        classes = {item.label: item.class_name for item in result.objects if item.class_name}
         result = replace(
             turn.back.result(result),
             problems=(*result.problems, *source.raster.notes),
-            source=replace(source.with_names(names), tps_scale=model.tps_scale if model else None),
+            source=replace(
+                source.with_names(classes or names), tps_scale=model.tps_scale if model else None
+            ),
         )
         if result.details is None:
             return result
@@ -156,18 +159,20 @@ def segmenting(
             settled = isinstance(starts, Result)
             objects, own_names = named_objects_on(source, starts, structures)
             names.update({} if names else own_names)
+            parts = containers(objects) if model and model.parts else {}
+            objects = [item for k, item in enumerate(objects) if k not in parts]
             begun = [Start(turn.object(item), frames[0].spacing, settled) for item in objects]
             if not begun:
                 raise ValueError("The starts are empty. Click or outline at least one object.")
         steps = (
-            segment_timelapse(frames, begun, one, not structures)
+            segment_timelapse(frames, begun, run.frame, not structures)
             if source.timed
-            else one(frames[0], begun)
+            else run.frame(frames[0], begun)
         )
         result = yield from map_progress(steps, restate)
         if begun and not result.objects:
             raise ValueError(" ".join(result.problems[:3]))
-        return placed(result)
+        return placed((yield from run.with_parts(frames, result)))
 
     return solver()
 

@@ -67,7 +67,7 @@ class Outcome:
     """What became of an image. A mere note, on the batch as a whole, has no ``image``."""
 
     image: str
-    status: Literal["done", "unchanged", "corrected", "failed", "note"]
+    status: Literal["done", "unchanged", "corrected", "failed", "refused", "note"]
     notes: tuple[str, ...] = ()
 
 
@@ -115,6 +115,10 @@ def _perform(job: Job, folder: ResultsFolder) -> Outcome:
         if outcome := _without_segmenting(job, folder, inputs, stamp):
             return outcome
         record = _given_up(folder, _record_of(job, folder))
+        if result.refused:
+            record = replace(record, status="refused", problems=list(result.problems))
+            folder.publish(record, [], _kinds_of(record))
+            return Outcome(record.title, "refused", result.problems)
         record = _made_with(job, folder, record, inputs, stamp, raster)
         record = replace(record, problems=list(result.problems))
         model = job.recipe.load_model()

@@ -30,6 +30,7 @@ def encoded(item: Object) -> dict[str, Any]:
         "scores": {name: float(value) for name, value in item.scores.items()},
         "curve": None if item.curve is None else item.curve.tolist(),
         "closed": bool(item.closed),
+        "class": item.class_name,
         "points": None if item.points is None else item.points.tolist(),
     }
 
@@ -45,6 +46,7 @@ def decoded(stored: dict[str, Any]) -> Object:
         curve=None if stored["curve"] is None else np.array(stored["curve"]),
         closed=stored["closed"],
         frame=stored["frame"],
+        class_name=stored.get("class", ""),
         points=None if stored["points"] is None else np.array(stored["points"]),
     )
 

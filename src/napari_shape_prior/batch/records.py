@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from ..compute.core.results import Result
+from ..compute.core.results import Result, View
 from ..files.folders import result_suffix
 from ..files.raster import Series
 from ..files.tables import printable
@@ -72,7 +72,7 @@ class Record:
     series_index: int = 0
     series_name: str = ""
     relative: str = ""
-    status: Literal["waiting", "done", "failed"] = "waiting"
+    status: Literal["waiting", "done", "failed", "refused"] = "waiting"
     missing: bool = False
     problems: list[str] = field(default_factory=list)
     inputs: dict[str, Any] = field(default_factory=dict)
@@ -85,6 +85,8 @@ class Record:
     renamed_from: str = ""
     shape: list[int] = field(default_factory=list)
     frames: int | None = None
+    magnification: float = 1.0
+    inverted: bool = False
     names: dict[str, str] = field(default_factory=dict)
     has_landmarks: bool = False
     tps_scale: float | None = None
@@ -125,9 +127,14 @@ class Record:
         """What the user said about the image's axes."""
         return {name: self.settings.get(name) for name in LAYOUT}
 
+    @property
+    def view(self) -> View:
+        return View(self.magnification, self.inverted)
+
     def stored_result(self) -> Result:
         """The objects, without their image."""
-        return Result(tuple(self.shape), tuple(map(decoded, self.objects)), frames=self.frames)
+        objects = tuple(map(decoded, self.objects))
+        return Result(tuple(self.shape), objects, frames=self.frames, view=self.view)
 
 
 def is_labels(kind: str) -> bool:

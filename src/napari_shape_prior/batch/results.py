@@ -111,8 +111,9 @@ def scored(result: Result, image: Any, model: Model | None, layout: dict[str, An
     if model is None or not unscored:
         return result
     judged = review(image, replace(result, objects=unscored), model, **layout).objects
-    scores = {key_of(item): item.scores for item in judged}
-    objects = [replace(o, scores=scores.get(key_of(o), o.scores)) for o in result.objects]
+    new = {key_of(item): item for item in judged}
+    pairs = ((old, new.get(key_of(old), old)) for old in result.objects)
+    objects = [replace(old, scores=own.scores, class_name=own.class_name) for old, own in pairs]
     return replace(result, objects=tuple(objects))
 
 
@@ -140,6 +141,8 @@ def write_result(
         status="done",
         shape=[int(size) for size in result.shape],
         frames=result.frames,
+        magnification=result.view.magnification,
+        inverted=result.view.inverted,
         names=_with_text_keys(result.source.raster.names),
         objects=list(map(encoded, result.objects)),
         rows=_rows(record, result, model),

@@ -24,7 +24,6 @@ from .objects import key_of, visible_objects
 from .records import Record
 from .results import has_labels, image_of, is_in_step, scored, source_for
 from .synchronising import is_synchronised, synchronise
-from .tables import doubts_of, scores_in
 
 
 @dataclass(eq=False)
@@ -95,7 +94,7 @@ class Review:
     def table(self) -> dict[str, list[Any]]:
         """Columns for all objects: the most doubtful first, and accepted ones last."""
         rows = [(sheet, row) for sheet in self.sheets for row in sheet.rows]
-        doubt = doubts_of([scores_in(row) for _, row in rows])
+        doubt = 1 - np.array([row.get("fit", np.nan) for _, row in rows], float)
         accepted = [row["label"] in sheet.accepted for sheet, row in rows]
         ranks = np.lexsort((-doubt, np.array(accepted))).tolist()
         self.order = [(rows[k][0], rows[k][1]["label"], rows[k][1].get("frame")) for k in ranks]
@@ -118,7 +117,7 @@ class Review:
             self.reload()
             record = self._record_of(sheet)
         raster = image_of(self.folder, record)
-        if record.status == "failed":
+        if record.status in ("failed", "refused"):
             raise ValueError(" ".join([f"{record.title}:", *record.problems]))
         for other in self.sheets:
             other.image = other.result = None

@@ -22,6 +22,9 @@ from .synchronising import recover, synchronise
 from .tables import image_row
 from .workers import run
 
+UNFINISHED = ("failed", "refused")
+"""The statuses of images that have no result."""
+
 
 def batching(
     images: Path,
@@ -80,7 +83,7 @@ def _recipe(folder: ResultsFolder, model: Path | Model | None, settings: dict[st
 
 def messages(outcomes: Sequence[Outcome]) -> list[str]:
     """The notes on the batch, then those on its images, the failed ones first."""
-    ordered = sorted(outcomes, key=lambda o: (o.status != "note", o.status != "failed"))
+    ordered = sorted(outcomes, key=lambda o: (o.status != "note", o.status not in UNFINISHED))
     return [
         printable(f"{outcome.image}: {note}" if outcome.image else note)
         for outcome in ordered
@@ -94,6 +97,7 @@ def summary(outcomes: Sequence[Outcome]) -> str:
         "done": "segmented",
         "unchanged": "up to date",
         "corrected": "kept as corrected by hand",
+        "refused": "refused",
         "failed": "failed",
     }
     return (

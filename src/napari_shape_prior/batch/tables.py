@@ -1,15 +1,11 @@
 """The tables of a results folder, gathered from its records."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from tempfile import TemporaryFile
 from typing import Any
 
-import numpy as np
-
-from ..compute.core.runtime import Array
-from ..compute.pipeline.measure import doubts
 from ..files.tables import write_table
 from .folder import SHARED, Draft, ResultsFolder
 from .records import Record
@@ -17,15 +13,6 @@ from .specimens import LANDMARKS, draft_landmarks, specimen_key
 
 MEASUREMENTS = "measurements.csv"
 IMAGES = "images.csv"
-
-
-def scores_in(row: dict[str, Any]) -> tuple[float, float]:
-    return row.get("fit", np.nan), row.get("atypicality", np.nan)
-
-
-def doubts_of(scores: Sequence[tuple[float, float]]) -> Array:
-    """How far each object's fit and atypicality stand out among all that are given."""
-    return doubts(*np.array(scores, float).reshape(-1, 2).T)
 
 
 def draft_table(
@@ -43,7 +30,8 @@ def _image_row_of(record: Record) -> dict[str, Any]:
         return image_row(record.title, 0, record.status, record.problems)
     objects = len({row["label"] for row in record.rows})
     status = "corrected" if record.corrected else "segmented" if objects else "empty"
-    return image_row(record.title, objects, status, record.problems)
+    row = image_row(record.title, objects, status, record.problems)
+    return row | {"magnification": record.view.magnification} if objects else row
 
 
 def write_tables(folder: ResultsFolder, unrecorded: Sequence[dict[str, Any]] = ()) -> list[str]:
@@ -53,7 +41,7 @@ def write_tables(folder: ResultsFolder, unrecorded: Sequence[dict[str, Any]] = (
     """
     # Each record is read once, since another run may change it. Rows wait on disk, not in memory.
     columns = dict.fromkeys(["image", "label"])
-    images, scores, landmarks = [], [], {}
+    images, landmarks = [], {}
     with TemporaryFile("w+", encoding="ascii") as spool:
         for record in folder.records():
             if not record.missing:
@@ -64,18 +52,11 @@ def write_tables(folder: ResultsFolder, unrecorded: Sequence[dict[str, Any]] = (
                 landmarks[specimen_key(record)] = record.landmarks
             for row in record.rows:
                 columns |= dict.fromkeys(row)
-                scores.append(scores_in(row))
                 print(json.dumps({"image": record.title} | row), file=spool)
         spool.seek(0)
-        rows = _with_doubts(map(json.loads, spool), doubts_of(scores))
-        drafts = [draft_table(folder, MEASUREMENTS, list(columns), rows)]
-    image_columns = ["image", "objects", "status", "problem"]
+        drafts = [draft_table(folder, MEASUREMENTS, list(columns), map(json.loads, spool))]
+    image_columns = ["image", "objects", "status", "magnification", "problem"]
     drafts.append(draft_table(folder, IMAGES, image_columns, [*images, *unrecorded]))
     if landmarks:
         drafts.append(draft_landmarks(folder, landmarks))
     return folder.publish_shared(drafts, obsolete=[LANDMARKS])
-
-
-def _with_doubts(rows: Iterable[dict[str, Any]], doubt: Array) -> Iterator[dict[str, Any]]:
-    for row, value in zip(rows, doubt.tolist()):
-        yield row | {"doubt": value} if "doubt" in row else row

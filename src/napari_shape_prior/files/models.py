@@ -3,7 +3,8 @@
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -11,10 +12,14 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
+from ..compute.appearance.object_classes import ObjectClassifier
 from ..compute.core.archive import Archive, DamagedModel, Value
+from ..compute.core.image import Image
+from ..compute.core.results import Object
 from ..compute.core.runtime import Array
 from ..compute.methods.contract import Estimator
 from ..compute.methods.registry import METHODS
+from ..compute.pipeline.recognition import Familiarity
 from .migrations import from_format_1
 from .safety import check_size, reading, replacing
 
@@ -39,6 +44,10 @@ class Model:
     their axes, if they had one. ``channels`` is 0 for a model trained on shapes alone.
     ``structures`` says whether label values name recurring structures, which ``names`` names.
     ``tps_scale`` is the SCALE of a TPS file, if all its specimens had the same.
+
+    ``scores`` are those of held-out examples, and ``familiar`` is None if there were none. Objects
+    get their class from the ``classifier``, or else all have ``class_name``. ``parts`` is the model
+    of what lies within them, such as nuclei in cells.
     """
 
     method: str
@@ -52,13 +61,33 @@ class Model:
     summary: str
     names: dict[int, str] = field(default_factory=dict)
     tps_scale: float | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+    familiar: Familiarity | None = None
+    class_name: str = ""
+    classifier: ObjectClassifier | None = None
+    parts: Model | None = None
 
     @property
     def ndim(self) -> int:
         return len(self.spacing)
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the classes of its objects, without those of their parts."""
+        if self.classifier is not None:
+            return self.classifier.names
+        return (self.class_name,) if self.class_name else ()
+
     def __repr__(self) -> str:
         return f"<{self.summary}>"
+
+    def judged(self, image: Image, objects: Sequence[Object]) -> list[Object]:
+        """Objects as the body gave them, with their class and with ``fit`` on its common scale."""
+        if self.familiar is not None:
+            objects = list(map(self.familiar.scale.applied, objects))
+        if self.classifier is not None:
+            return self.classifier.classified(image, objects)
+        return [replace(item, class_name=self.class_name or item.class_name) for item in objects]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, by convention ``*.shapeprior``."""
@@ -82,13 +111,21 @@ class Model:
         archive.put(spacing=np.array(self.spacing, float), pixel=self.pixel, unit=self.unit)
         archive.put(direction=self.direction, channels=self.channels, tps_scale=self.tps_scale)
         (archive / "names").put(**{str(label): name for label, name in self.names.items()})
+        archive.put(class_name=self.class_name or None)
+        (archive / "held_out").put(**self.scores)
         self.body.write(archive / "body")
+        if self.familiar is not None:
+            self.familiar.write(archive / "familiar")
+        if self.classifier is not None:
+            self.classifier.write(archive / "classifier")
+        if self.parts is not None:
+            self.parts._write(archive / "parts")
 
     @classmethod
     def _read(cls, archive: Archive) -> Model:
         method = archive.text("method")
         spacing = archive.array("spacing", None)
-        names = archive / "names"
+        names, held_out, has = archive / "names", archive / "held_out", archive.has
         ndim = len(spacing)
         archive.require(ndim in (2, 3) and (spacing > 0).all(), "spacing")
         if method not in METHODS:
@@ -105,6 +142,11 @@ class Model:
             summary=archive.text("summary"),
             names={int(label): names.text(label) for label in names.names()},
             tps_scale=archive.optional_number("tps_scale"),
+            scores={name: held_out.number(name) for name in held_out.names()},
+            familiar=Familiarity.read(archive / "familiar") if has("familiar") else None,
+            class_name=archive.text("class_name") if has("class_name") else "",
+            classifier=ObjectClassifier.read(archive / "classifier") if has("classifier") else None,
+            parts=cls._read(archive / "parts") if has("parts") else None,
         )
 
 

@@ -1,5 +1,6 @@
 """Choose outlined examples, from layers or from folders."""
 
+import re
 from typing import Any
 
 from qtpy.QtWidgets import QLabel, QSizePolicy, QTabWidget
@@ -7,6 +8,9 @@ from qtpy.QtWidgets import QLabel, QSizePolicy, QTabWidget
 from ..layers.reading import DERIVED, RESULT
 from .controls import Form, LayerChoice, PathChoice, of_kind, side_by_side
 from .panel import Panel
+
+_COPY_NUMBER = re.compile(r" \[\d+\]$")
+"""What napari adds to the name of a second layer that has the same one."""
 
 
 def is_example(layer: Any) -> bool:
@@ -21,6 +25,17 @@ def is_input(layer: Any) -> bool:
 def _may_be_outlines(layer: Any) -> bool:
     """Previews and the marks of inferred parts are no examples."""
     return of_kind("Labels", "Shapes", "Points")(layer) and DERIVED not in layer.metadata
+
+
+def _by_class(pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """If an image has several layers of outlines, each layer is the class that it is named for."""
+    images = [image for image, _ in pairs]
+    if None in images or len(set(images)) == len(images):
+        return pairs
+    return [
+        (image, {_COPY_NUMBER.sub("", own.name): own for other, own in pairs if other is image})
+        for image in dict.fromkeys(images)
+    ]
 
 
 class Examples(QTabWidget):
@@ -49,10 +64,13 @@ class Examples(QTabWidget):
                 lambda layer: self._preferred(layer, viewer),
             ),
             "Outlines",
-            "Its Labels or Shapes, with every object outlined; or its landmarks as Points.",
+            "Its Labels or Shapes, with some or all objects outlined; or its landmarks as Points.",
         )
         add = panel.button(
-            "Add pair", "To learn from several images, add each with its outlines.", self._add
+            "Add pair",
+            "To learn from several images, add each with its outlines. For classes, add an image "
+            "again with a layer for each, or with one named background.",
+            self._add,
         )
         layers.add(side_by_side(add, panel.button("Clear", "Forget the added pairs.", self._clear)))
         self._count = layers.add(QLabel())
@@ -102,5 +120,5 @@ class Examples(QTabWidget):
                 else self.images_folder.required("the folder of images")
             )
             return images, self.labels_folder.required("the folder of outlines")
-        images, labels = map(list, zip(*(self._pairs or [self._pair()])))
+        images, labels = map(list, zip(*_by_class(self._pairs or [self._pair()])))
         return None if None in images else images, labels

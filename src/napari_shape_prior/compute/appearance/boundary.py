@@ -5,7 +5,6 @@ one reads the image at full resolution, and knows which way is out, how large th
 which part of the shape is near.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from ..core.interpolation import as_triples, interpolate_batch, split_positions, unit_vectors
 from ..core.runtime import Array, floats, in_threads, kernel
-from .annotations import Annotation
+from .annotations import AnnotatedImage
 from .mlp import CHUNK, MLP, Samples
 from .prediction import MAX_LOGIT
 from .pyramid import DEPTH, Pyramid
@@ -55,7 +54,7 @@ class Probes:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: slice) -> Probes:
+    def __getitem__(self, rows: slice | Array) -> Probes:
         return Probes(
             self.positions[rows], self.normals[rows], self.sampling[rows], self.place[rows]
         )
@@ -136,11 +135,14 @@ class BoundaryClassifier:
         return np.clip(np.concatenate([np.empty(0, np.float32), *found]), -MAX_LOGIT, MAX_LOGIT)
 
 
-def boundary_samples(
-    pyramid: Pyramid, spacing: Array, annotations: Sequence[Annotation], each: int, seed: int
-) -> Samples:
-    """``each`` pixels across each object's boundary, seen as from an inexact contour."""
-    random = np.random.default_rng(seed)
+def boundary_samples(pyramid: Pyramid, annotated: AnnotatedImage, each: int, seed: int) -> Samples:
+    """About ``each`` pixels across each object's boundary, seen as from an inexact contour.
+
+    If only some slices were outlined, the pixels lie in those.
+    """
+    random, spacing = np.random.default_rng(seed), annotated.image.spacing
+    annotations, slices = annotated.annotations, annotated.coverage.slices
+    each = round(each * slices.gap) if slices else each
     parts, classes = [], []
     for annotation in annotations:
         shape, item = annotation.shape, annotation.item
@@ -164,10 +166,12 @@ def boundary_samples(
         within = ((index >= 0) & (index < item.mask.shape)).all(1)
         classes.append(within & item.mask[tuple((index * within[:, None]).T)])
     probes = Probes.join(parts)
+    rows = slices.holds(np.round(probes.positions / spacing)) if slices else slice(None)
+    probes = probes[rows]
     return Samples(
         describe(pyramid, probes, mirror=random.random(len(probes)) < 0.5),
-        np.concatenate(classes)[:, None],
-        np.repeat([annotation.held_out for annotation in annotations], each),
+        np.concatenate(classes)[rows, None],
+        np.repeat([annotation.held_out for annotation in annotations], each)[rows],
     )
 
 

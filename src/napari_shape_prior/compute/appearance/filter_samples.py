@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import ndimage
 
-from ..core.grid import box_between
-from ..core.runtime import Array
+from ..core.grid import bounds, box_between
+from ..core.runtime import Array, floats
 from ..shapes.alignment import rotation_matrices
-from .annotations import Annotation
+from .annotations import AnnotatedImage, known_rim
 from .filter_bank import Features
 from .mlp import Samples
 from .pyramid import Pyramid
@@ -25,7 +25,7 @@ _SHARES = (0.4, 0.2, 0.28, 0.15)
 def region_samples(
     pyramid: Pyramid,
     features_of: Callable[[Pyramid], Features],
-    annotations: Sequence[Annotation],
+    annotated: AnnotatedImage,
     margins: Sequence[float],
     count: int,
     seed: int,
@@ -39,7 +39,7 @@ def region_samples(
     views = int(np.clip(_PIXELS_PER_SAMPLE * count / np.prod(plain.grid.shape), 1, _MAX_VIEWS))
     parts = [
         _region_rows(
-            plain, np.eye(ndim), pyramid.middle, annotations, margins, count // views, random
+            plain, np.eye(ndim), pyramid.middle, annotated, margins, count // views, random
         )
     ]
     for _ in range(views - 1):
@@ -52,7 +52,7 @@ def region_samples(
         )
         seen = features_of(pyramid.warped(matrix))
         parts.append(
-            _region_rows(seen, matrix, pyramid.middle, annotations, margins, count // views, random)
+            _region_rows(seen, matrix, pyramid.middle, annotated, margins, count // views, random)
         )
     return Samples.join(parts)
 
@@ -61,15 +61,20 @@ def _region_rows(
     features: Features,
     matrix: Array,
     middle: Array,
-    annotations: Sequence[Annotation],
+    annotated: AnnotatedImage,
     margins: Sequence[float],
     count: int,
     random: np.random.Generator,
 ) -> Samples:
     """Draw pixels from one view: mostly near boundaries, and where the background is textured."""
-    grid = features.grid
+    grid, annotations, coverage = features.grid, annotated.annotations, annotated.coverage
     classes = np.zeros((len(margins), 3, *grid.shape), bool)
-    near, held_out = np.zeros(grid.shape, np.float32), np.zeros(grid.shape, bool)
+    near, (held_out, known) = np.zeros(grid.shape, np.float32), np.zeros((2, *grid.shape), bool)
+    if (strokes := coverage.background) is not None:
+        positions = (np.argwhere(strokes.mask) + bounds(strokes.box)[0]) * annotated.image.spacing
+        marked = np.round(grid.indices((positions - middle) @ np.linalg.inv(matrix).T + middle))
+        known[tuple(np.clip(marked.astype(int), 0, np.array(grid.shape) - 1).T)] = True
+        near += known / known.sum()
     for annotation in annotations:
         shape, margin = annotation.shape, margins[annotation.class_index]
         ends = grid.indices((shape.boundary - middle) @ np.linalg.inv(matrix).T + middle)
@@ -82,6 +87,7 @@ def _region_rows(
         edge[box] |= (phi < 0) & (phi >= -margin)
         close = np.abs(phi) < 1.5 * margin + grid.step[0]
         near[box] += close / max(close.sum(), 20)  # small objects count as much as large ones
+        known[box] |= phi < known_rim(margin)
         held_out[box] |= annotation.held_out & (phi < 3 * margin)
     if annotations and all(annotation.held_out for annotation in annotations):
         held_out[...] = True
@@ -104,4 +110,7 @@ def _region_rows(
     gain = np.exp(random.normal(0, _GAIN_NOISE, count)).astype(np.float32)
     offset = random.normal(0, _OFFSET_NOISE, count).astype(np.float32)
     truth = classes[:, :2].reshape(-1, chance.size)[:, np.sort(drawn)].T
-    return Samples(features.at(np.transpose(pixels), gain, offset), truth, held_out[pixels])
+    usual = coverage.of_classes(len(margins)).repeat(2)
+    completeness = floats(np.maximum(usual, known[pixels][:, None] * (usual > 0)))
+    described = features.at(np.transpose(pixels), gain, offset)
+    return Samples(described, truth, held_out[pixels], completeness)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.archive import Archive
+from ..core.coverage import unlabelled_target
 from ..core.progress import Progress, Solver
 from ..core.runtime import Array, in_threads
 
@@ -55,11 +56,17 @@ class MLP:
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Features (n, f), boolean classes (n, c), and which rows (n,) are held out for validation."""
+    """Features (n, f), boolean classes (n, c), and which rows (n,) are held out for validation.
+
+    ``completeness`` (n, c) is the probability that a row of a class was labelled so. None means 1.
+    ``part_sizes`` are the numbers of rows of the parts that were joined.
+    """
 
     features: Array
     classes: Array
     held_out: Array
+    completeness: Array | None = None
+    part_sizes: tuple[int, ...] = ()
 
     @staticmethod
     def join(parts: Sequence[Samples]) -> Samples:
@@ -67,6 +74,10 @@ class Samples:
             np.concatenate([part.features for part in parts]),
             np.concatenate([part.classes for part in parts]),
             np.concatenate([part.held_out for part in parts]),
+            np.concatenate(known)
+            if (known := [p.completeness for p in parts if p.completeness is not None])
+            else None,
+            tuple(len(part.features) for part in parts),
         )
 
 
@@ -82,7 +93,8 @@ class MLPTrainer:
         self._deviation = features[:: len(features) // 20_000 + 1].std(0) + np.float32(1e-3)
         features /= self._deviation
         self._features, self._classes = features, samples.classes.astype(np.int8)
-        self._held_out = samples.held_out
+        self._held_out, self._completeness = samples.held_out, samples.completeness
+        self._part_sizes = samples.part_sizes
         self._random = np.random.default_rng(0)
         self._classifier = MLPClassifier(
             hidden,
@@ -98,12 +110,27 @@ class MLPTrainer:
         self._classifier.set_params(batch_size=batch_size)
         outputs = self._classes.shape[1]
         drawn = rows[self._random.integers(len(rows), size=steps * batch_size)]
-        classes = self._classes[drawn] if outputs > 1 else self._classes[drawn, 0]
-        self._classifier.partial_fit(self._features[drawn], classes, classes=range(max(outputs, 2)))
+        features, classes = self._features[drawn], self._classes[drawn]
+        if self._completeness is not None and self._average and self._completeness.min() < 1:
+            estimate = self._classifier.predict_proba(features)
+            chance = unlabelled_target(estimate, self._completeness[drawn])
+            classes |= self._random.random(classes.shape) < chance
+        classes = classes if outputs > 1 else classes[:, 0]
+        self._classifier.partial_fit(features, classes, classes=range(max(outputs, 2)))
         now = [*self._classifier.coefs_, *self._classifier.intercepts_]
         self._average = [
             (1 - _AVERAGING) * old + _AVERAGING * new for old, new in zip(self._average or now, now)
         ]
+
+    def dice_of_parts(self) -> list[float]:
+        """For each joined part, the Dice of the predicted classes with those that are known."""
+        scores = []
+        for rows in np.split(np.arange(len(self._features)), np.cumsum(self._part_sizes)[:-1]):
+            rows = rows[:: len(rows) // CHUNK + 1]
+            found, true = self._classifier.predict_proba(self._features[rows]), self._classes[rows]
+            sure = 1 if self._completeness is None else self._completeness[rows] == 1
+            scores.append(float(2 * (found * true).sum() / ((found * sure + true).sum() + 1e-9)))
+        return scores
 
     def mlp(self) -> MLP:
         """The running average of the weights, made to take features as they were given."""

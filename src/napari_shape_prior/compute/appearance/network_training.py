@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..core.coverage import unlabelled_target
 from ..core.progress import Progress, Solver
 from ..core.runtime import Array
 from .augmentation import Batch, CropSampler
@@ -23,26 +25,38 @@ _WARM_UP, _COOL_DOWN = 0.06, 0.7
 _AVERAGED_SHARE = 0.025
 """The weights that are used are a running average over about this share of all steps."""
 _CORE_WEIGHT, _VISIBILITY_WEIGHT = 0.5, 0.5
+_AGREEMENT_FROM = 0.15
+"""The share of the steps after which the network knows enough to disagree with an example."""
+_DICE_POWER = 1
 _BACKGROUND_FLOW_WEIGHT = 0.02
 """Flows outside objects are never followed, so they need only stay small."""
 
 
-def loss_of(outputs: Tensor, targets: Tensor, weights: Tensor, classes: int) -> Tensor:
+def loss_of(outputs: Tensor, targets: Tensor, weights: Tensor, completeness: Tensor) -> Tensor:
     """Cross-entropy and Dice for the regions, cross-entropy for visibility, squares for flows.
 
-    ``outputs`` and ``targets`` are (n, outputs, height, width), and ``weights`` (n, 1, ...).
+    The arguments are (n, ..., height, width), as in ``Batch``. Where objects may have been left
+    unlabelled, the targets of the regions follow the network's own estimate.
     """
-    scalars, pixels = 2 * classes + 1, (0, 2, 3)
+    classes, pixels = completeness.shape[1], (0, 2, 3)
+    scalars, outlined = 2 * classes + 1, targets[:, :classes] * weights
+    if completeness.min() < 1:
+        regions, estimate = targets[:, : 2 * classes], outputs[:, : 2 * classes].detach().sigmoid()
+        unlabelled = unlabelled_target(estimate, completeness.repeat(1, 2, 1, 1))
+        targets = torch.cat([regions + (1 - regions) * unlabelled, targets[:, 2 * classes :]], 1)
     entropy = functional.binary_cross_entropy_with_logits(
         outputs[:, :scalars], targets[:, :scalars], weights, reduction="none"
     ).mean(pixels)
-    found, true = outputs[:, :classes].sigmoid() * weights, targets[:, :classes] * weights
+    sure = weights * completeness**_DICE_POWER
+    found, true = outputs[:, :classes].sigmoid() * sure, targets[:, :classes] * sure
     dice = (2 * (found * targets[:, :classes]).sum(pixels) + 1) / ((found + true).sum(pixels) + 1)
     loss = entropy[:classes].sum() + _CORE_WEIGHT * entropy[classes:-1].sum() + 1 - dice.mean()
     loss = loss + _VISIBILITY_WEIGHT * entropy[-1]
     if outputs.shape[1] > scalars:
         squares = (outputs[:, scalars:] - targets[:, scalars:]).square()
-        emphasis = true + _BACKGROUND_FLOW_WEIGHT * weights
+        emphasis = outlined + _BACKGROUND_FLOW_WEIGHT * (
+            weights + outlined - targets[:, :1] * weights
+        )
         loss = loss + (squares * emphasis).sum() / (emphasis.sum() + 1)
     return loss
 
@@ -58,7 +72,7 @@ class NetworkTrainer:
         steps: int,
         device: str,
     ) -> None:
-        self._sampler, self._geometry = sampler, geometry
+        self.sampler, self._geometry = sampler, geometry
         self._steps, self._done, self._device = steps, 0, device
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
@@ -71,6 +85,7 @@ class NetworkTrainer:
             # Orthogonalising the deepest stage would cost more time than all the others.
             hidden = parameter.ndim == 4 and not name.startswith(("conv1", "head", "layer3"))
             (kernels if hidden else others).append(parameter)
+        self._overlaps = np.zeros((len(sampler.images), 2))
         self._muon = Muon(kernels, fast_precision(device))
         self._adam = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
         self._state = {k: v for k, v in network.state_dict().items() if v.is_floating_point()}
@@ -88,18 +103,22 @@ class NetworkTrainer:
         is_late = step >= _LATE * self._steps and not self._geometry.has_flows
         sides = _LATE_SIDES if is_late else _EARLY_SIDES
         side = sides[step % len(sides)]
-        return self._sampler.batch(_BATCH_PIXELS // side**2, side, use_held_out)
+        return self.sampler.batch(_BATCH_PIXELS // side**2, side, use_held_out)
 
     def _step(self, batch: Batch) -> None:
-        inputs, targets, weights = (
+        inputs, targets, weights, completeness = (
             torch.from_numpy(part).to(self._device)
-            for part in (batch.inputs, batch.targets, batch.weights)
+            for part in (batch.inputs, batch.targets, batch.weights, batch.completeness)
         )
         with computing_on(self._device):
             outputs = self._network(inputs)
         self._network.zero_grad()
-        loss_of(outputs.contiguous(), targets, weights, self._geometry.classes).backward()
+        loss_of(outputs.contiguous(), targets, weights, completeness).backward()
         done = (self._done + 0.5) / self._steps
+        if done > _AGREEMENT_FROM:
+            self._count_overlaps(
+                outputs.detach(), targets, weights * (completeness == 1), batch.images
+            )
         rate = min(done / _WARM_UP, 1, (1 - done) / _COOL_DOWN)
         self._adam.param_groups[0]["lr"] = rate * _ADAM_RATE
         self._adam.step()
@@ -107,6 +126,22 @@ class NetworkTrainer:
         newest = 1 / max(_AVERAGED_SHARE * self._done, 1)
         for name, value in self._state.items():
             self._average[name].lerp_(value, newest)
+
+    def _count_overlaps(
+        self, outputs: Tensor, targets: Tensor, sure: Tensor, images: Array
+    ) -> None:
+        classes = self._geometry.classes
+        found, true = outputs[:, :classes].sigmoid() * sure, targets[:, :classes] * sure
+        sums = torch.stack([2 * found * true, found + true], 1).sum((2, 3, 4))
+        np.add.at(self._overlaps, images, sums.cpu().numpy())
+
+    def agreement(self) -> dict[int, float]:
+        """For each outlined image that crops were drawn from, the network's Dice on those."""
+        return {
+            k: float(shared / total)
+            for k, (shared, total) in enumerate(self._overlaps)
+            if total and self.sampler.images[k].annotations
+        }
 
     def appearance(self) -> NetworkAppearance:
         # Variances of the batch normalisation may exceed the range of float16.

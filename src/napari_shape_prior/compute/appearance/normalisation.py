@@ -17,6 +17,9 @@ _SURVEYED_SIDE = {2: 1024, 3: 192}
 _EMPTY_CONTRAST, _NOISE_CONTRAST = 2.0, 10.0
 """A block is empty if its contrast is under both multiples: of the lower quartile of contrasts, and
 of the pixel noise. The second keeps an image that is filled evenly from counting as empty."""
+_CLEAR_CONTRAST, _DEBRIS_CONTRAST = 2.0, 5.0
+"""A block clearly shows something from the first multiple of an empty one's contrast on. Beyond the
+second multiple of the median of those, it shows debris."""
 _MAX_WEIGHT_QUANTILE = 0.85
 """Blocks count by their contrast, but none more than this quantile, or debris would decide."""
 _MAX_EXCESS = 2.5
@@ -49,6 +52,8 @@ def typical_range(patches: Sequence[Array], step: Array) -> tuple[float, float]:
         return float(low[0]), float(low[0]) + 1
     empty = min(_EMPTY_CONTRAST * np.quantile(contrast, 0.25), _NOISE_CONTRAST * np.median(noise))
     weights = np.maximum(contrast - empty, 0) if contrast.max() > empty else contrast
+    if len(clear := contrast[contrast > _CLEAR_CONTRAST * empty]):
+        weights = np.where(contrast > _DEBRIS_CONTRAST * np.median(clear), 0, weights)
     weights = np.minimum(
         weights, np.quantile(weights[weights > 0], _MAX_WEIGHT_QUANTILE, method="lower")
     )

@@ -24,6 +24,12 @@ _MIN_DIFFERENCE = 0.25
 """Between the means of a patch and of the object, plus twice that between their standard
 deviations. A patch that looks more like the object would teach that any growth is an occluder."""
 _PIXEL_NOISE = 0.03
+_BAR_SIZES, _SPECK_RADII = ((1.0, 6.0), (12.0, 60.0)), (3.0, 25.0)
+"""In network pixels: half the width and half the length of a scale bar, and a speck's radius."""
+_DARK_MARKINGS = {"margin": 0.8, "bar": 0.2, "speck": 0.3}
+"""The share of each kind that is dark. Margins are mostly filled with zeros."""
+_MARKING_EXCESS = (0.0, 2.5)
+"""How far beyond the typical range a marking's intensity lies, up to where images are clipped."""
 
 
 def random_occluder_place(
@@ -81,6 +87,26 @@ def random_texture(shape: tuple[int, ...], unlike: Array, random: np.random.Gene
             break
     noise = random.standard_normal((channels, *shape), np.float32) * random.uniform(0, _PIXEL_NOISE)
     return floats(means.reshape(-1, *[1] * len(shape)) + contrast * pattern + noise)
+
+
+def random_marking(offsets: Array, random: np.random.Generator) -> tuple[Array, float, bool]:
+    """A margin, a scale bar or a speck, at ``offsets`` (*shape, 2) in network pixels.
+
+    Returns its mask, its one intensity, and whether it is a margin, at which the image ends.
+    """
+    own = (offsets - random.uniform(-1, 1, 2) * offsets.max()) @ np.linalg.qr(
+        random.normal(size=(2, 2))
+    )[0]
+    form = random.choice(["margin", "bar", "speck"])
+    if form == "margin":
+        mask = own[..., 0] > offsets.max() / 3
+    elif form == "bar":
+        mask = (np.abs(own) < [_log_uniform(sizes, random) for sizes in _BAR_SIZES]).all(-1)
+    else:
+        mask = np.linalg.norm(own, axis=-1) < _log_uniform(_SPECK_RADII, random)
+    is_dark = random.random() < _DARK_MARKINGS[form]
+    beyond = random.uniform(*_MARKING_EXCESS)
+    return mask, -beyond if is_dark else 1 + beyond, form == "margin"
 
 
 def with_occluders(annotated: AnnotatedImage, seed: int) -> AnnotatedImage:

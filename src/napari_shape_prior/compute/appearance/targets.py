@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.grid import Grid
+from ..core.coverage import Coverage
+from ..core.grid import Grid, bounds
 from ..core.runtime import Array
-from .annotations import AnnotatedImage, Annotation
+from .annotations import AnnotatedImage, Annotation, known_rim
 from .flows import flows_of
 from .network import NetworkGeometry
 from .pyramid import normalised
@@ -25,6 +26,12 @@ class TrainingImage:
     flows : (ndim, *shape), or no rows
     not_held_out : (*shape)
         0 at the pixels that are kept for validation, and 1 elsewhere.
+    known : (*shape)
+        1 where the labels hold however few objects were outlined, and 0 elsewhere.
+    background : (n, ndim)
+        Positions that were marked as background.
+    drawn : (n,), or None
+        For a volume with few outlined slices, their indices on the grid.
     """
 
     grid: Grid
@@ -32,7 +39,11 @@ class TrainingImage:
     regions: Array
     flows: Array
     not_held_out: Array
+    known: Array
+    background: Array
+    drawn: Array | None
     annotations: Sequence[Annotation]
+    coverage: Coverage
 
     @classmethod
     def of(
@@ -45,6 +56,13 @@ class TrainingImage:
         inside, core, edge = np.zeros((3, geometry.classes, *grid.shape), np.float32)
         flows = np.zeros((geometry.ndim if geometry.has_flows else 0, *grid.shape), np.float32)
         not_held_out, pixel = np.ones(grid.shape, np.float32), grid.step.min()
+        coverage, spacing = annotated.coverage, annotated.image.spacing
+        known = np.zeros(grid.shape, np.float32)
+        background: Array = np.empty((0, len(spacing)))
+        if (strokes := coverage.background) is not None:
+            background = (np.argwhere(strokes.mask) + bounds(strokes.box)[0]) * spacing
+            pixels = np.round(grid.indices(background)).astype(int)
+            known[tuple(np.clip(pixels, 0, np.array(grid.shape) - 1).T)] = 1
         for annotation in annotated.annotations:
             shape, index = annotation.shape, annotation.class_index
             margin = margins[index]
@@ -56,6 +74,7 @@ class TrainingImage:
             inside[index][box] += covered
             core[index][box] += deep
             edge[index][box] += covered - deep
+            known[box][phi < known_rim(margin)] = 1
             if annotation.held_out:
                 not_held_out[box][phi < _HELD_OUT_MARGIN * margin] = 0
             if geometry.has_flows:
@@ -66,4 +85,20 @@ class TrainingImage:
         flows /= np.maximum(inside[0], 1)
         # Where objects cross, the boundary of one cuts through the core of the other.
         regions = np.clip(np.concatenate([inside, core - edge]), 0, 1)
-        return cls(grid, channels, regions, flows, not_held_out, annotated.annotations)
+        drawn = None
+        if (slices := coverage.slices) is not None:
+            axis = slices.axis
+            places = (slices.indices * spacing[axis] - grid.origin[axis]) / grid.step[axis]
+            drawn = np.clip(np.round(places).astype(int), 0, grid.shape[axis] - 1)
+        return cls(
+            grid,
+            channels,
+            regions,
+            flows,
+            not_held_out,
+            known,
+            background,
+            drawn,
+            annotated.annotations,
+            coverage,
+        )

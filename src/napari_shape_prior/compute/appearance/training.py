@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..core.filters import pyramid_step
-from ..core.image import Image
-from ..core.options import AppearanceOptions
-from ..core.progress import Progress, Solver, subtask
+from ..core.options import ManifoldOptions
+from ..core.progress import Progress, Solver, as_one_step, subtask
 from ..core.runtime import Array, in_threads
 from .annotations import AnnotatedImage, Annotation, core_margin
 from .augmentation import CropSampler
 from .boundary import boundary_samples, sampling_step
+from .completeness import COMPLETE, SOME_OUTLINED, outlined_share
 from .copy_paste import paste_objects
 from .filter_bank import Features, FilterBank
 from .filter_samples import region_samples
@@ -53,6 +53,9 @@ _FIRST_BATCH_SIZES = (256,) * 4 + (512,) * 4 + (1024,) * 2
 _SECOND_BATCH_SIZES = (512,) * 4 + (1024,) * 3 + (2048,) * 3
 _MLP_STEPS_BESIDE_NETWORK = 0.7
 """The share of those steps that a boundary classifier gets if a network needs the time."""
+_EARLY_STAGE, _EARLY_SIZES = 0.1, 2
+"""The completeness is estimated after this share of the steps, or so many batch sizes."""
+STATS: dict = {}
 _FIRST_STAGE = 0.65
 """The share of the network's steps that are taken without the held-out objects."""
 _NETWORK_TIME = 0.85
@@ -76,64 +79,79 @@ def _with_typical_range(one: AnnotatedImage, step: float) -> AnnotatedImage:
     return replace(one, image=with_typical_range(one.image, one.box, step))
 
 
+def _with_background(images: Sequence[AnnotatedImage], step: float) -> list[AnnotatedImage]:
+    """With as much background as the memory allows, for a network with pixels of ``step``."""
+    margin = _NETWORK_BACKGROUND * step
+    while True:
+        wide = [one.within(margin) for one in images]
+        pixels = sum(o.volume / (o.image.stride(step) * o.image.spacing).prod() for o in wide)
+        if pixels < _MAX_PIXELS or margin < _BOUNDARY_CONTEXT:
+            return wide
+        margin /= 2
+
+
+def _at_most(completeness: float, one: AnnotatedImage) -> AnnotatedImage:
+    least = min(completeness, one.coverage.completeness)
+    return replace(one, coverage=replace(one.coverage, completeness=least))
+
+
 class AppearanceTrainer:
     """``images`` are those that it learns from, and ``pyramids`` theirs, with pixels of ``step``.
 
-    ``indices`` says which of the given images they are.
+    ``indices`` says which of the given images they are. ``surroundings`` are the same images with
+    all the background that the regions are learned from. ``is_partial`` says that only some of
+    their objects are taken to be outlined.
     """
 
     def __init__(
         self,
-        images: Sequence[Image],
-        annotations: Sequence[Sequence[Annotation]],
+        images: Sequence[AnnotatedImage],
         traits: ClassTraits,
-        options: AppearanceOptions,
+        options: ManifoldOptions,
         encoder: EncoderSource,
     ) -> None:
-        self._traits = traits
+        self._traits, self._options, self.device = traits, options, options.device
         self._margins = [core_margin(inradius) for inradius in traits.inradii]
-        ndim, thinnest = images[0].ndim, min(traits.inradii)
-        self.step = max(1.0, thinnest / _MAX_INRADIUS[ndim])
-        excess = thinnest / self.step / _MAX_FILTER_INRADIUS[ndim]
+        first, thinnest = images[0].image, min(traits.inradii)
+        self.step = max(1.0, thinnest / _MAX_INRADIUS[first.ndim])
+        excess = thinnest / self.step / _MAX_FILTER_INRADIUS[first.ndim]
         self._first_level = int(np.ceil(np.log2(excess))) + 1 if excess > 1 else 0
-        outlined = sum(len(a.shape.boundary) for row in annotations for a in row)
+        outlined = sum(len(a.shape.boundary) for one in images for a in one.annotations)
         steps = np.interp(outlined, _BOUNDARY_POINTS, _MLP_STEPS)
-        self._mlp_steps = int(steps / images[0].channels ** 0.4)  # each channel slows a step
+        self._mlp_steps = int(steps / first.channels**0.4)  # each channel slows a step
         self._sample_share = min(self._mlp_steps / _MLP_STEPS[1], 1) ** 2
+        self.is_partial = False
 
-        self.indices, self.images = self._choose_images(images, annotations, options)
+        self.indices, self.images = self._choose_images(images)
+        self.surroundings = self.images
         self._network: NetworkTrainer | None = None
         if options.appearance == "network":
             weights = encoder(options.encoder)
             geometry = NetworkGeometry.choose(self.images, len(self._margins), traits.instances)
             self.images = in_threads(partial(_with_typical_range, step=geometry.step), self.images)
-            self._network = self._network_trainer(geometry, weights, options)
+            self.surroundings = _with_background(self.images, geometry.step)
+            self._network = self._network_trainer(geometry, weights)
+        self._as_given = self.surroundings
         self.pyramids = in_threads(self._pyramid, self.images)
-        self._filters: list[MLPTrainer] = []
-        taught, pyramids = self.images, self.pyramids
-        if self._network is None:
-            copies = self._with_pasted_objects()
-            taught, pyramids = taught + copies, pyramids + in_threads(self._pyramid, copies)
-            self._filters.append(MLPTrainer(self._region_samples(taught, pyramids), (64, 32)))
+        copies = [] if self._network else self._with_pasted_objects()
+        self._taught = self.images + copies, self.pyramids + in_threads(self._pyramid, copies)
+        self._filters = [] if self._network else [self._filter_trainer(1.0)]
         self._boundaries = [
-            MLPTrainer(self._boundary_samples(taught, pyramids, index), (96, 48))
+            MLPTrainer(self._boundary_samples(index), (96, 48))
             for index in range(len(traits.inradii))
         ]
 
     def _choose_images(
-        self,
-        images: Sequence[Image],
-        annotations: Sequence[Sequence[Annotation]],
-        options: AppearanceOptions,
+        self, images: Sequence[AnnotatedImage]
     ) -> tuple[list[int], list[AnnotatedImage]]:
         """As many as the limits allow, at random, and those with outlines first."""
-        ndim = images[0].ndim
+        ndim = images[0].image.ndim
         order = np.random.default_rng(0).permutation(len(images)).tolist()
-        order = sorted(order, key=lambda k: not annotations[k])[:_MAX_IMAGES]
+        order = sorted(order, key=lambda k: not images[k].annotations)[:_MAX_IMAGES]
         margin = _BACKGROUND[ndim] * self.step * pyramid_step(self._first_level)
-        if options.appearance == "network":  # it reads the background itself
+        if self._options.appearance == "network":  # it reads the background itself
             margin = _BOUNDARY_CONTEXT * float(sampling_step(max(self._traits.inradii)))
-        chosen = [AnnotatedImage.around(images[k], annotations[k], margin) for k in order]
+        chosen = [images[k].within(margin) for k in order]
         pixels = np.cumsum([one.volume / self.step**ndim for one in chosen])
         count = max(2, int((pixels < _MAX_PIXELS).sum()))
         return order[:count], chosen[:count]
@@ -153,49 +171,83 @@ class AppearanceTrainer:
         return copies
 
     def _network_trainer(
-        self, geometry: NetworkGeometry, encoder: Mapping[str, Array], options: AppearanceOptions
+        self, geometry: NetworkGeometry, encoder: Mapping[str, Array]
     ) -> NetworkTrainer:
         from .network_training import NetworkTrainer  # imports PyTorch
 
-        margin = _NETWORK_BACKGROUND * geometry.step
-        while True:
-            wide = [AnnotatedImage.around(o.image, o.annotations, margin) for o in self.images]
-            pixels = sum(
-                o.volume / (o.image.stride(geometry.step) * o.image.spacing).prod() for o in wide
-            )
-            if pixels < _MAX_PIXELS or margin < _BOUNDARY_CONTEXT:
-                break
-            margin /= 2
-        images = in_threads(lambda one: TrainingImage.of(one, geometry, self._margins), wide)
-        sampler = CropSampler(images, geometry, self._traits.max_rotation)
-        return NetworkTrainer(sampler, geometry, encoder, options.steps, options.device)
+        sampler = CropSampler(self._targets(geometry), geometry, self._traits.max_rotation)
+        return NetworkTrainer(sampler, geometry, encoder, self._options.steps, self._options.device)
+
+    def _targets(self, geometry: NetworkGeometry) -> list[TrainingImage]:
+        return in_threads(
+            lambda one: TrainingImage.of(one, geometry, self._margins), self.surroundings
+        )
 
     def _features(self, pyramid: Pyramid) -> Features:
         return Features(pyramid, self._first_level, self._traits.max_rotation is not None)
 
-    def _region_samples(self, images: list[AnnotatedImage], pyramids: list[Pyramid]) -> Samples:
+    def _filter_trainer(self, completeness: float) -> MLPTrainer:
+        images, pyramids = self._taught
         count = int(_REGION_SAMPLES * self._sample_share) // len(images)
 
         def draw(k: int) -> Samples:
-            annotations = images[k].annotations
-            return region_samples(pyramids[k], self._features, annotations, self._margins, count, k)
+            one = _at_most(completeness, images[k])
+            return region_samples(pyramids[k], self._features, one, self._margins, count, k)
 
-        return Samples.join(in_threads(draw, range(len(images))))
+        return MLPTrainer(Samples.join(in_threads(draw, range(len(images)))), (64, 32))
 
-    def _boundary_samples(
-        self, images: list[AnnotatedImage], pyramids: list[Pyramid], class_index: int
-    ) -> Samples:
+    def _boundary_samples(self, class_index: int) -> Samples:
+        images, pyramids = self._taught
         own = [[a for a in one.annotations if a.class_index == class_index] for one in images]
         total = int(_BOUNDARY_SAMPLES * self._sample_share) // len(self._margins)
         each = min(total // max(sum(map(len, own)), 1) + 1, _MAX_SAMPLES_PER_OBJECT)
 
         def draw(k: int) -> Samples:
-            return boundary_samples(pyramids[k], images[k].image.spacing, own[k], each, k)
+            return boundary_samples(pyramids[k], replace(images[k], annotations=own[k]), each, k)
 
         return Samples.join(in_threads(draw, [k for k, row in enumerate(own) if row]))
 
     def train_without_held_out(self) -> Solver[None]:
-        yield from self._train(_FIRST_BATCH_SIZES, self._mlp_steps, _FIRST_STAGE, False)
+        early, later = _FIRST_BATCH_SIZES[:_EARLY_SIZES], _FIRST_BATCH_SIZES[_EARLY_SIZES:]
+        share = _EARLY_STAGE / _FIRST_STAGE
+        yield from subtask(self._train(early, self._mlp_steps, _EARLY_STAGE, False), 0, share)
+        outlined = self._options.outlined if self._traits.instances else "all"
+        if outlined == "some" or (outlined == "auto" and (yield from self._seem_partial(share))):
+            self._assume(is_partial=True)
+        yield from subtask(self._train(later, self._mlp_steps, _FIRST_STAGE, False), share, 1)
+        # So early, debris may have passed for objects. It has been told apart by now.
+        if outlined == "auto" and self.is_partial and not (yield from self._seem_partial(1)):
+            self._assume(is_partial=False)
+
+    def _seem_partial(self, progress: float) -> Solver[bool]:
+        steps = outlined_share(
+            self.appearance(), self.surroundings, self.step, self._margins[0], self.device
+        )
+        share = yield from as_one_step(steps, "Counting unlabelled objects", progress)
+        STATS["share2" if progress == 1 else "share"] = round(share, 2)
+        return share < COMPLETE
+
+    def _assume(self, is_partial: bool) -> None:
+        """Go on with, or without, allowing for objects that nobody outlined."""
+        self.is_partial, completeness = is_partial, SOME_OUTLINED if is_partial else 1.0
+        self.surroundings = [_at_most(completeness, one) for one in self._as_given]
+        if self._network is None:
+            self._filters = [self._filter_trainer(completeness)] if is_partial else self._filters
+        else:
+            sampler = self._network.sampler
+            sampler.images = [
+                replace(old, coverage=new.coverage)
+                for old, new in zip(sampler.images, self.surroundings)
+            ]
+
+    def add_found_objects(self, found: Sequence[Sequence[Annotation]]) -> None:
+        """Let the network also learn from objects that a model found in each of ``surroundings``."""
+        assert self._network is not None
+        self.surroundings = [
+            replace(one, annotations=[*one.annotations, *more])
+            for one, more in zip(self.surroundings, found)
+        ]
+        self._network.sampler.images = self._targets(self._network.appearance().geometry)
 
     def train_with_held_out(self) -> Solver[None]:
         yield from self._train(_SECOND_BATCH_SIZES, self._mlp_steps // 2, 1.0, True)
@@ -218,6 +270,13 @@ class AppearanceTrainer:
             use_held_out,
         )
         yield from subtask(mlps, network_time, 1)
+
+    def agreement(self) -> dict[int, float]:
+        """For each of ``images`` with outlines, their Dice with what has been learned so far."""
+        if self._network is not None:
+            return self._network.agreement()
+        found = self._filters[0].dice_of_parts()
+        return {k: found[k] for k, one in enumerate(self.images) if one.annotations}
 
     def appearance(self) -> Appearance:
         if self._network is not None:

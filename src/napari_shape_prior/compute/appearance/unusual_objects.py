@@ -22,6 +22,8 @@ _MAX_TOUCHING = 0.03
 """The share of that ring which may be inside, since the outlines of both maps differ a little."""
 _INTENSITIES = (-0.6, 1.6)
 """Where the typical range is from 0 to 1. A patch whose mean lies beyond is debris."""
+_MAX_CONSTANT = 0.5
+"""A patch with more of its pixels at exactly one value was drawn on the image, like a scale bar."""
 _UNSURE = 0.85
 """Under this visibility a pixel belongs to a patch."""
 _LOGIT = 4.0
@@ -43,8 +45,9 @@ def offer_unusual_objects(prediction: Prediction, channels: Array, step: float) 
         mask = patch.within(box)
         wide = ndimage.binary_dilation(mask, iterations=_RING)
         touching = prediction.inside[0][box][wide & ~mask] > 0
-        means = channels[:, *box][:, mask].mean(1)
-        is_debris = means.min() < _INTENSITIES[0] or means.max() > _INTENSITIES[1]
+        values = channels[:, *box][:, mask]
+        is_debris = values.mean(1).min() < _INTENSITIES[0] or values.mean(1).max() > _INTENSITIES[1]
+        is_debris |= (values == np.median(values, 1)[:, None]).all(0).mean() > _MAX_CONSTANT
         if is_debris or touching.sum() >= _MAX_TOUCHING * touching.size:
             continue
         hidden = 1 - visibility[box]

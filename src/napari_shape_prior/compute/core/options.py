@@ -78,9 +78,17 @@ class TrainingOptions(Options):
     label_values: str = option(
         "auto",
         "Label values are",
-        "Whether a value names a recurring structure (1 = left lung) or an arbitrary instance "
-        "(nucleus 57). Auto works it out from the examples.",
-        choices=("auto", "structures", "instances"),
+        "Whether a value names a recurring structure (1 = left lung), an arbitrary instance "
+        "(nucleus 57) or a class of many objects (2 = dead cells). Auto works it out from the examples.",
+        choices=("auto", "structures", "instances", "classes"),
+        basic=True,
+    )
+    outlined: str = option(
+        "auto",
+        "Outlined objects",
+        "Whether all objects in the examples are outlined, so that the rest is background, or only "
+        "some. Auto works it out from the examples.",
+        choices=("auto", "all", "some"),
         basic=True,
     )
 

@@ -16,6 +16,8 @@ HALF_DIAGONAL = 0.71
 """Of a pixel. The pixels whose centres are nearer than this to a line form an unbroken row."""
 _MAX_BORDER_SECTION = 0.4
 """Of an object's largest cross-section. With more than this on the border, it is truncated."""
+_MIN_ENCLOSED = 0.8
+"""The share of a part's pixels that lies within the object that it belongs to."""
 _MAX_DENSE_LABEL = 100_000
 """SciPy lists a box for every value up to the highest, so higher labels are ranked first."""
 
@@ -26,7 +28,7 @@ class Object:
 
     ``curve`` holds a snake's vertices and ``points`` an active shape's, in pixels. ``frame`` is
     the index in a time-lapse. ``inferred`` holds points (n, ndim) along the parts of the outline
-    that a model did not see, but inferred.
+    that a model did not see, but inferred. ``class_name`` is set by a model of classes.
     """
 
     label: int
@@ -38,6 +40,7 @@ class Object:
     frame: int | None = None
     points: Array | None = None
     inferred: Array | None = None
+    class_name: str = ""
 
     @classmethod
     def of_points(cls, points: Array, shape: tuple[int, ...], label: int = 1) -> Object:
@@ -165,6 +168,31 @@ def without_overlap(objects: list[Object]) -> list[Object]:
     return [replace(item, mask=masks[k]) if k in masks else item for k, item in enumerate(objects)]
 
 
+def containers(objects: Sequence[Object]) -> dict[int, int]:
+    """For each object that lies within a larger one of another class and its frame, their indices."""
+    if len({item.class_name for item in objects}) < 2:
+        return {}
+    solid = [replace(item, mask=ndimage.binary_fill_holes(item.mask)) for item in objects]
+    found = {}
+    for i, j, both in overlapping(solid):
+        inner, outer = sorted((i, j), key=lambda k: solid[k].mask.sum())
+        if (
+            objects[i].class_name != objects[j].class_name
+            and objects[i].frame == objects[j].frame
+            and both.sum() >= _MIN_ENCLOSED * solid[inner].mask.sum()
+        ):
+            found[inner] = outer
+    return found
+
+
+@dataclass(frozen=True)
+class View:
+    """How an image differs from a model's examples: it is magnified, or its contrast inverted."""
+
+    magnification: float = 1.0
+    inverted: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """The objects found in an image of spatial ``shape``, or in each of its ``frames``.
@@ -172,6 +200,8 @@ class Result:
     ``problems`` names each start that gave no usable outline, with the likely cause.
     ``maps`` are images that a method gives besides, such as an uncertainty. ``details`` is what
     is particular to a method. ``source`` is the image as the interface opened it.
+    ``view`` is how the model found the image to differ from its examples. An image that it
+    ``refused`` has no objects, and the likely cause in ``problems``.
     """
 
     shape: tuple[int, ...]
@@ -181,6 +211,8 @@ class Result:
     maps: Mapping[str, Array] = field(default_factory=dict)
     details: Any = None
     source: Any = field(default=None, repr=False)
+    view: View = View()
+    refused: bool = False
 
     @property
     def placement(self) -> dict[str, Any]:
@@ -197,7 +229,9 @@ class Result:
         out = np.zeros((self.frames or 1, *self.shape), kind)
         for frame, plane in enumerate(out):
             present = [item for item in self.objects if (item.frame or 0) == frame]
-            for item in without_overlap(present):
+            parts = containers(present)
+            whole = [item for k, item in enumerate(present) if k not in parts]
+            for item in without_overlap(whole) + [present[k] for k in parts]:
                 plane[item.box][item.mask] = item.label
         if self.source is not None:  # a single slice is segmented in 2D, but keeps its axis here
             return out.reshape(self.source.shape)
@@ -205,10 +239,16 @@ class Result:
 
     @property
     def table(self) -> dict[str, list[Any]]:
-        """Columns with one row for each object: its label, frame and scores."""
+        """Columns with one row for each object: its label, frame, class and scores."""
         columns: dict[str, list[Any]] = {"label": [item.label for item in self.objects]}
         if self.frames:
             columns["frame"] = [item.frame for item in self.objects]
+        if any(item.class_name for item in self.objects):
+            columns["class"] = [item.class_name for item in self.objects]
+        if parts := containers(self.objects):
+            columns["part_of"] = [
+                self.objects[parts[k]].label if k in parts else "" for k in range(len(self.objects))
+            ]
         for name in dict.fromkeys(name for item in self.objects for name in item.scores):
             columns[name] = [item.scores.get(name, np.nan) for item in self.objects]
         return columns

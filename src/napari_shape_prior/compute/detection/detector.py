@@ -177,9 +177,17 @@ def _in_whole_image(
 ) -> Solver[list[Detection]]:
     steps = predict(detector, image, image.box, options.device)
     all_maps = yield from subtask(steps, 0, _PREDICTION_TIME)
-    found, shares = [], np.linspace(_PREDICTION_TIME, 1, len(all_maps) + 1).tolist()
+    steps_of_classes = detect_all(all_maps, starts, options.begin == "as-drawn")
+    return (yield from subtask(steps_of_classes, _PREDICTION_TIME, 1))
+
+
+def detect_all(
+    all_maps: Sequence[ClassMaps], starts: Sequence[Start] = (), as_drawn: bool = False
+) -> Solver[list[Detection]]:
+    """Every object that the maps show. A start only places its own structure."""
+    found, shares = [], np.linspace(0, 1, len(all_maps) + 1).tolist()
     for maps, own in zip(all_maps, _by_class(all_maps, starts)):
-        steps_of_class = detect_in(maps, own[:1], options.begin == "as-drawn")
+        steps_of_class = detect_in(maps, own[:1], as_drawn)
         objects = yield from subtask(steps_of_class, *shares[maps.index : maps.index + 2])
         objects = (
             objects[:1] if own else sorted(objects, key=lambda d: tuple(d.projection.shift[0]))

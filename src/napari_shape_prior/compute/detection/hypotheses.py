@@ -74,7 +74,7 @@ class Hypotheses:
             for k, start in enumerate(starts)
             if not start.is_click and start.shape.radius > _MIN_SKETCH * self._search.radii[0]
         }
-        self._objective = Objective(object_class, evidence, self._starts, self._sketches)
+        self.objective = Objective(object_class, evidence, self._starts, self._sketches)
         self._owners = len(starts)
         nearest = np.round(evidence.grid.indices(self._starts)).astype(int)
         self._clicks = np.clip(nearest, 0, np.array(evidence.grid.shape) - 1)
@@ -90,7 +90,7 @@ class Hypotheses:
         doubtful = self._doubtful(pool[0], touching) if pool else np.empty(0, int)
         if joined := self._joined(regions, owners, doubtful, touching):
             pool.append(self._free_form(*zip(*joined)))
-        if not self._objective.templates_suit:
+        if not self.objective.templates_suit:
             doubtful = doubtful[:0]
         suspects = [shape for row in doubtful if (shape := pool[0].shapes[row])]
         unsure = np.union1d(owners[doubtful], np.setdiff1d(np.arange(len(self._starts)), owners))
@@ -103,12 +103,17 @@ class Hypotheses:
             pool += self._at_seeds(np.concatenate([self._starts, *map(self._seeds_in, suspects)]))
         if not pool:
             return None
-        chosen = self._objective.best(Candidates.join(pool))
+        chosen = self.objective.best(Candidates.join(pool))
         return chosen if len(chosen) else None
+
+    def proposals(self) -> Candidates | None:
+        """The proposals alone, with no search."""
+        found = propose(self._prediction, self._index, self._class, self._clicks)
+        return self._free_form(*self._owned(found)) if found else None
 
     def _doubtful(self, proposals: Candidates, touching: list[Array]) -> Array:
         """The rows of proposals to search again. Being disjoint, they cannot show a crossing."""
-        doubtful = self._objective.is_doubtful(proposals)
+        doubtful = self.objective.is_doubtful(proposals)
         if self._overlapping and touching:
             doubtful[np.concatenate(touching)] = True
         return np.flatnonzero(doubtful)
@@ -126,7 +131,7 @@ class Hypotheses:
             return proposals, self._new_owners(len(proposals))
         grid, claims = self._evidence.grid, self._claims(proposals)
         clicked = len(np.unique(claims[claims >= 0])) / (len(proposals) + 1)
-        self._objective = replace(self._objective, clicked_share=clicked)
+        self.objective = replace(self.objective, clicked_share=clicked)
         regions, owners = [], []
         for row in np.unique(claims[claims >= 0]):
             rivals = np.flatnonzero(claims == row)
@@ -204,7 +209,7 @@ class Hypotheses:
                 return []
             return [(union(regions), int(owners.min()))]
         beside: dict[int, list[int]] = {}
-        mostly_clicked = self._objective.clicked_share > _MOSTLY_CLICKED
+        mostly_clicked = self.objective.clicked_share > _MOSTLY_CLICKED
         for pair in touching:
             own, other = pair[np.argsort(owners[pair])].tolist()
             suspect = mostly_clicked or np.isin(pair, doubtful).any()
@@ -276,7 +281,7 @@ class Hypotheses:
         outlines, count = Outlines.of_templates(placements), len(placements)
         quality = self._evidence.region_quality(outlines)
         rough = Candidates(outlines, [None] * count, owner, quality, np.zeros(count))
-        kept = _best_distinct(placements, owner, self._objective.merit(rough))
+        kept = _best_distinct(placements, owner, self.objective.merit(rough))
         return self._sharpened(placements[kept], owner[kept])
 
     def _sharpened(self, placements: Placements, owner: Array) -> Candidates:

@@ -1,22 +1,28 @@
 """Train a detector: first the shapes, then appearance, then what to expect of held-out objects."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..appearance.annotations import Annotation, core_margin
+from ..appearance.annotations import AnnotatedImage, Annotation, core_margin
+from ..appearance.completeness import SOME_OUTLINED
 from ..appearance.network import NetworkAppearance
 from ..appearance.occluders import with_occluders
 from ..appearance.training import AppearanceTrainer, ClassTraits, EncoderSource
+from ..core.coverage import Coverage
 from ..core.examples import Example, main_parts, objects_overlap
+from ..core.image import Image
 from ..core.options import ManifoldOptions
 from ..core.progress import Progress, Solver, as_one_step, subtask
+from ..core.report import HeldOut, Report, compared
+from ..core.results import Result
 from ..core.runtime import Array
 from ..shapes.distance import SignedDistance
-from .detector import class_maps, predict
+from .detector import Detection, class_maps, detect_all, predict
 from .model import Detector, ObjectClass
 from .prior import ShapePrior
+from .self_training import self_train
 from .validation import ValidationImage, measure_expectations
 
 _HELD_OUT_EVERY = 5
@@ -29,6 +35,7 @@ _MIN_VOLUME_QUANTILE, _MIN_VOLUME_FACTOR, _MIN_VOLUME_RANGE = 0.05, 0.7, (0.04, 
 """A proposal is debris below a fraction of the smallest examples' volume, within limits that are
 fractions of the median volume."""
 _CONNECTED_SHARE = 0.85
+_SELF_TRAIN = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +73,33 @@ class PartlyTrained:
                 images.append(ValidationImage(copy, maps))
         return images
 
-    def complete(self) -> Solver[Detector]:
+    def held_out(
+        self, outline: Callable[[Image, list[Detection]], Solver[Result]]
+    ) -> Solver[list[HeldOut]]:
+        """How well a method does with no starts, given how it outlines what ``blind`` detects."""
+        cases: list[HeldOut] = []
+        for one in self.validation:
+            annotated = one.annotated
+            result = yield from outline(annotated.image, (yield from detect_all(one.maps)))
+            truths = [a.item for a in annotated.annotations if a.held_out]
+            structures = self.blind.classes[0].is_structure
+            cases += compared(truths, result.objects, structures, annotated.coverage)
+        return cases
+
+    def complete(self, held_out: list[HeldOut]) -> Solver[tuple[Detector, Report]]:
         """Go on training, with all objects."""
-        if self.trainer is None:
-            return self.detector
-        yield from self.trainer.train_with_held_out()
-        return _with_appearance(self.detector, self.trainer)
+        trainer = self.trainer
+        if trainer is None:
+            return self.detector, Report()
+        agreement = {trainer.indices[k]: dice for k, dice in trainer.agreement().items()}
+        taught = 0
+        if _SELF_TRAIN:
+            taught = yield from as_one_step(
+                self_train(self.detector, trainer, held_out), "Finding unlabelled objects", 0
+            )
+        yield from trainer.train_with_held_out()
+        report = Report(held_out, agreement, trainer.is_partial, taught)
+        return _with_appearance(self.detector, trainer), report
 
 
 def train_without_held_out(
@@ -110,7 +138,11 @@ def train_without_held_out(
         overlapping=detector.overlapping,
         max_rotation=max(rotations) if structures and rotations else None,
     )
-    trainer = AppearanceTrainer([e.image for e in examples], annotations, traits, options, encoder)
+    images = [
+        AnnotatedImage(e.image, e.image.box, own, _coverage(e, labels, options.outlined))
+        for e, own in zip(examples, annotations)
+    ]
+    trainer = AppearanceTrainer(images, traits, options, encoder)
     yield from subtask(trainer.train_without_held_out(), 0.1, 0.95)
     detector = _with_appearance(detector, trainer)
     held_out = [np.array([annotations[k][j].held_out for k, j in own]) for own in all_places]
@@ -136,20 +168,32 @@ def train_without_held_out(
 def _annotated(examples: Sequence[Example], labels: list[int]) -> Solver[list[list[Annotation]]]:
     """Each object with its shape. Its pose is only its size, until its class is aligned."""
     structures = labels != [0]
-    by_image = structures or len(examples) >= _MANY_IMAGES
+    by_image = structures or sum(bool(e.objects) for e in examples) >= _MANY_IMAGES
     annotations: list[list[Annotation]] = []
-    count = 0
+    count = images = 0
     for k, example in enumerate(examples):
         yield Progress("Measuring the outlines", k / len(examples))
         annotations.append([])
         for item in example.objects:
             shape = SignedDistance.of(item, example.image.spacing)
             index = labels.index(item.label) if structures else 0
-            held_out = (k if by_image else count) % _HELD_OUT_EVERY == 1
+            held_out = (images if by_image else count) % _HELD_OUT_EVERY == 1
             linear = np.eye(shape.phi.ndim) * shape.radius
             annotations[k].append(Annotation(item, shape, index, linear, held_out))
             count += 1
+        images += bool(example.objects)
     return annotations
+
+
+def _coverage(example: Example, labels: list[int], outlined: str) -> Coverage:
+    """Unless all is outlined, an image with no outlines, or a missing structure, is unknown."""
+    if outlined == "all":
+        return example.coverage
+    if not example.objects:
+        return replace(example.coverage, completeness=SOME_OUTLINED)
+    present = {item.label for item in example.objects}
+    missing = tuple(k for k, label in enumerate(labels) if label and label not in present)
+    return replace(example.coverage, missing=missing)
 
 
 def _shape_examples(

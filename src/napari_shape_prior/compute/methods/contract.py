@@ -9,6 +9,7 @@ from ..core.archive import Archive
 from ..core.examples import Example
 from ..core.image import Image
 from ..core.progress import Solver
+from ..core.report import Report
 from ..core.results import Object, Result
 from ..core.runtime import Array
 from ..shapes.starts import Start
@@ -33,13 +34,16 @@ class Estimator(Protocol):
     @classmethod
     def train(
         cls, examples: Sequence[Example], structures: bool, options: Any, encoder: EncoderSource
-    ) -> Solver[Self]:
+    ) -> Solver[tuple[Self, Report]]:
         """Learn from examples, whose label values name ``structures`` or else instances."""
 
     def segment(
         self, image: Image, starts: Sequence[Start] | None, options: Any, pins: Array
     ) -> Solver[Result]:
-        """Outline the object at each start, or without starts all that are found."""
+        """Outline the object at each start, or without starts all that are found.
+
+        Each object's ``fit`` says how well the image supports it, on the scale of the report's.
+        """
 
     def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
         """Outlines from anywhere with their scores, or as they are if the method has none."""

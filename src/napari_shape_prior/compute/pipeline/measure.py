@@ -1,7 +1,6 @@
 """Measure objects from their whole masks, in the image's own unit of length."""
 
 import heapq
-from collections.abc import Sequence
 
 import numpy as np
 from skimage.measure import mesh_surface_area
@@ -18,8 +17,6 @@ _MIN_DEPTH = 0.1
 """In inradii. Added to the depth, so that the midline can reach the boundary at a finite cost."""
 _MIDLINE_STRIDE = 5
 """The midline keeps about one in so many grid points, so that pixel stairs add no length."""
-_MIN_FIT_SPREAD, _MIN_ATYPICALITY_SPREAD = 0.02, 0.15
-"""Floors of the interquartile ranges, so that no object stands out among nearly equal ones."""
 
 
 def measure(image: Image, item: Object, axes: str = "") -> dict[str, float]:
@@ -105,16 +102,3 @@ def _dijkstra(cost: Array, source: int, offsets: Array, lengths: Array, before: 
                     best[other], before[other] = new, index
                     heapq.heappush(queue, (new, other))
     return last
-
-
-def doubts(fit: Sequence[float] | Array, atypicality: Sequence[float] | Array) -> Array:
-    """The review priority (n,): how far each score is worse than the median, summed."""
-    total = np.zeros(len(fit))
-    for badness, min_spread in (
-        (-np.asarray(fit, float), _MIN_FIT_SPREAD),
-        (np.asarray(atypicality, float), _MIN_ATYPICALITY_SPREAD),
-    ):
-        if np.isfinite(badness).any():
-            low, middle, high = np.nanquantile(badness, [0.25, 0.5, 0.75])
-            total += np.nan_to_num(np.maximum(badness - middle, 0)) / max(high - low, min_spread)
-    return total

@@ -35,6 +35,11 @@ class _Crop:
         return self._data[tuple(slice(s.start + a, s.stop + a) for s, a in zip(box, self._low))]
 
 
+def cropped(image: Image, box: Box) -> Image:
+    """A box of an image as an image, without reading it."""
+    return replace(image, data=_Crop(image.data, box))
+
+
 def _tiles(shape: tuple[int, ...], side: Array) -> Iterator[Box]:
     for low in product(*(range(0, n, s) for n, s in zip(shape, side))):
         yield tuple(slice(a, min(a + s, n)) for a, s, n in zip(low, side.tolist(), shape))
@@ -76,7 +81,7 @@ def tiled(
             tile_starts = [replace(starts[k], item=starts[k].item.moved(-low)) for k in near]
             if not labels:
                 continue
-        steps = solve(replace(image, data=_Crop(image.data, outer)), tile_starts)
+        steps = solve(cropped(image, outer), tile_starts)
         result = yield from as_one_step(
             steps, f"Tile {number + 1} of {len(tiles)}", number / len(tiles)
         )

@@ -27,6 +27,7 @@ def segment_timelapse(
     last: list[Object] = []
     carried: dict[int, Start] = {}
     errors: list[ValueError] = []
+    refused = False
 
     def joined(frame: int, found: Result) -> Result:
         objects = (*done, *(replace(item, frame=frame) for item in found.objects))
@@ -51,6 +52,7 @@ def segment_timelapse(
             problems.append(f"Frame {frame} was left out: {error}")
             continue
         problems += [f"Frame {frame}: {problem}" for problem in found.problems]
+        refused |= found.refused
         if not found.objects:
             if last and not found.problems:
                 problems.append(f"Frame {frame}: No object was found.")
@@ -61,7 +63,9 @@ def segment_timelapse(
         done += [replace(item, frame=frame) for item in last]
     if errors and not done:
         raise errors[0]
-    return Result(frames[0].shape, tuple(done), tuple(problems), len(frames))
+    return Result(
+        frames[0].shape, tuple(done), tuple(problems), len(frames), refused=refused and not done
+    )
 
 
 def _renumbered(objects: list[Object], before: list[Object], ever: list[Object]) -> list[Object]:

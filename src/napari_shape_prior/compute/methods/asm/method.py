@@ -13,10 +13,11 @@ from ...core.grid import bounds
 from ...core.image import Image
 from ...core.options import AsmOptions, AsmTrainingOptions, ContourOptions
 from ...core.progress import Progress, Solver, subtask
+from ...core.report import Report
 from ...core.results import Object, Result, without_overlap
 from ...core.runtime import Array
 from ...detection.detector import Detection, detect
-from ...detection.scoring import score_outlines
+from ...detection.scoring import score_outlines, scored
 from ...shapes.starts import Start
 from ..contract import Estimator
 from .fitting import Fitted, Fitter
@@ -26,8 +27,6 @@ from .model import AsmModel
 from .pdm import aligned_to, mirrored
 from .training import train
 
-_MIN_QUALITY = 0.2
-"""An object with less support from the image is reported as a problem."""
 _TYPICAL_QUANTILE, _MIN_TYPICAL_DISTANCE = 0.95, 0.01
 """Atypicality is one at this quantile of the specimens' distances from the mean, or at this many
 centroid sizes if that is more."""
@@ -48,8 +47,9 @@ class AsmEstimator:
         structures: bool,
         options: AsmTrainingOptions,
         encoder: EncoderSource,
-    ) -> Solver[AsmEstimator]:
-        return cls((yield from train(examples, structures, options, encoder)))
+    ) -> Solver[tuple[AsmEstimator, Report]]:
+        model, report = yield from train(examples, structures, options, encoder, _fitted)
+        return cls(model), report
 
     def segment(
         self, image: Image, starts: Sequence[Start] | None, options: AsmOptions, pins: Array
@@ -58,10 +58,10 @@ class AsmEstimator:
 
     def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
         """Objects that still have their fitted points keep their scores."""
-        scored = score_outlines(image, self.model.detector, objects)
+        judged = score_outlines(image, self.model.detector, objects)
         return [
             old if old.points is not None and old.scores else new
-            for old, new in zip(objects, scored)
+            for old, new in zip(objects, judged)
         ]
 
     @property
@@ -90,10 +90,20 @@ def segment(
 
     A start that has the model's points is fitted on from those. A pin holds its nearest point.
     """
+    steps = detect(model.detector, image, starts, ContourOptions(), len(model.detector.classes) > 1)
+    detections = yield from subtask(steps, 0, 0.5)
+    return (yield from _fitted(model, image, detections, starts, options, pins))
+
+
+def _fitted(
+    model: AsmModel,
+    image: Image,
+    detections: list[Detection],
+    starts: Sequence[Start] | None = None,
+    options: AsmOptions = AsmOptions(),  # noqa: B008
+    pins: Array = np.empty(0),  # noqa: B008
+) -> Solver[Result]:
     several = len(model.detector.classes) > 1
-    detections = yield from subtask(
-        detect(model.detector, image, starts, ContourOptions(), every_class=several), 0, 0.5
-    )
     groups = (
         [detections] if several else [[detection] for detection in detections if detection.label]
     )
@@ -108,16 +118,18 @@ def segment(
         for fitted in fitter.rounds(points, model.freedom, pinned[number]):
             preview = partial(_result, image, model, list(done), group, fitted)
             yield Progress("Fitting the shape", 0.5 + 0.5 * number / len(groups), preview)
-        done += _objects(image, model, group, fitted)
-    problems = [
-        f"Object {item.label} fits poorly (fit {item.scores['fit']:.2f}): "
-        "the image may not show it there."
-        for item in done
-        if item.scores["fit"] < _MIN_QUALITY
-    ]
+        done += map(partial(_supported, image, model), group, _objects(image, model, group, fitted))
     if not model.detector.overlapping and model.has_outline:
         done = without_overlap(done)
-    return Result(image.shape, tuple(done), tuple(problems))
+    return Result(image.shape, tuple(done))
+
+
+def _supported(image: Image, model: AsmModel, detection: Detection, item: Object) -> Object:
+    """An outline is judged as one from anywhere else would be. Landmarks keep their own score."""
+    if not model.has_outline or not item.mask.any():
+        return item
+    (judged,) = scored(image, detection.maps, [item], detection.projection)
+    return replace(item, scores={**item.scores, "fit": judged.scores["fit"]})
 
 
 def _initialise(

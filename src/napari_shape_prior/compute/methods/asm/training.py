@@ -1,7 +1,8 @@
 """Train an active shape model, from given landmarks or from masks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,10 +11,13 @@ from ...appearance.mlp import MLPTrainer, Samples, train_mlps
 from ...appearance.pyramid import Pyramid
 from ...appearance.training import EncoderSource
 from ...core.examples import Example
+from ...core.image import Image
 from ...core.options import AsmTrainingOptions, ManifoldOptions
-from ...core.progress import Progress, Solver, subtask
-from ...core.results import Object
+from ...core.progress import Progress, Solver, as_one_step, subtask
+from ...core.report import HeldOut, Report
+from ...core.results import Object, Result
 from ...core.runtime import Array, in_threads
+from ...detection.detector import Detection
 from ...detection.training import PartlyTrained, train_without_held_out
 from ...shapes.distance import SignedDistance
 from ...shapes.matching import match_templates
@@ -65,7 +69,9 @@ def train(
     structures: bool,
     options: AsmTrainingOptions,
     encoder: EncoderSource,
-) -> Solver[AsmModel]:
+    fit: Callable[[AsmModel, Image, list[Detection]], Solver[Result]],
+) -> Solver[tuple[AsmModel, Report]]:
+    """``fit`` is how a model will outline what its detector finds, which validation repeats."""
     if not examples[0].has_image:
         raise ValueError(
             "An active shape model learns from images too. Give those with the labels."
@@ -74,7 +80,11 @@ def train(
     examples = _completed(examples) if has_landmarks else _checked(examples, structures)
     trained = yield from subtask(
         train_without_held_out(
-            examples, structures, ManifoldOptions(appearance="filters"), encoder, structures
+            examples,
+            structures,
+            ManifoldOptions(appearance="filters", outlined=options.outlined),
+            encoder,
+            structures,
         ),
         0,
         0.4,
@@ -113,6 +123,7 @@ def train(
         sizes=sizes,
         scales=np.array([s.scale for s in specimens]),
     )
+    cases: list[HeldOut] = []
     if 0 < held_out.sum() < len(held_out) - 1:
         yield Progress("Comparing kinds of appearance", 0.7)
         trial = replace(
@@ -124,11 +135,12 @@ def train(
         learned, freedom = _best_settings(
             trial, [s for s in with_images if s.held_out][:_MAX_VALIDATED]
         )
-        model = replace(model, learned=learned, freedom=freedom)
+        model, trial = (replace(m, learned=learned, freedom=freedom) for m in (model, trial))
+        cases = yield from as_one_step(trained.held_out(partial(fit, trial)), "Validating", 0.72)
     yield from subtask(train_mlps(trainers, _SECOND_BATCH_SIZES, steps, _STAGE, True), 0.75, 0.87)
-    detector = yield from subtask(trained.complete(), 0.87, 1)
+    detector, report = yield from subtask(trained.complete(cases), 0.87, 1)
     classifiers = tuple(trainer.mlp() for trainer in trainers)
-    return replace(model, detector=detector, patch_classifiers=classifiers)
+    return replace(model, detector=detector, patch_classifiers=classifiers), report
 
 
 def _sampling_steps(size: float, count: int, has_landmarks: bool) -> Array:
@@ -159,13 +171,13 @@ def _completed(examples: Sequence[Example]) -> list[Example]:
 def _checked(examples: Sequence[Example], structures: bool) -> Sequence[Example]:
     labels = sorted({item.label for e in examples for item in e.objects}) if structures else []
     for label in labels:
-        own = [next((item for item in e.objects if item.label == label), None) for e in examples]
-        if None in own:
-            raise ValueError(
-                f"{examples[own.index(None)].name} lacks label {label}, which the others have. "
-                "Outline it, or leave the image out."
-            )
-        check_topology([e.name for e in examples], [item for item in own if item])
+        own = [(e.name, item) for e in examples for item in e.objects if item.label == label]
+        check_topology(*zip(*own))
+    if labels and sum(len(e.objects) == len(labels) for e in examples) < 2:
+        raise ValueError(
+            "An active shape model needs at least 2 images in which every structure is outlined. "
+            "Complete some, or train a manifold."
+        )
     return examples
 
 
@@ -220,6 +232,7 @@ def _specimens(
             scale=examples[k].scale,
         )
         for (k, j), rows in found.items()
+        if len(rows) == len(trained.places)  # one that lacks a structure teaches only appearance
     ]
     ndim = examples[0].image.ndim
     return (

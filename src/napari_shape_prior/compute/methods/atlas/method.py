@@ -9,11 +9,13 @@ from ...appearance.mlp import MLP, MLPTrainer, Samples, train_mlps
 from ...appearance.pyramid import Pyramid
 from ...appearance.training import EncoderSource
 from ...core.archive import Archive
+from ...core.coverage import Coverage
 from ...core.examples import Example
 from ...core.grid import Box, bounds
 from ...core.image import Image
 from ...core.options import AtlasOptions, AtlasTrainingOptions
 from ...core.progress import Progress, Solver, as_one_step, subtask
+from ...core.report import Report, compared
 from ...core.results import Object, Result, objects_in
 from ...core.runtime import Array
 from ...registration.texture import Level
@@ -66,7 +68,7 @@ class AtlasModel:
         structures: bool,
         options: AtlasTrainingOptions,
         encoder: EncoderSource,
-    ) -> Solver[AtlasModel]:
+    ) -> Solver[tuple[AtlasModel, Report]]:
         return train(examples, structures, options)
 
     def segment(
@@ -107,18 +109,64 @@ class AtlasDetails:
 
 def train(
     examples: Sequence[Example], structures: bool, options: AtlasTrainingOptions
-) -> Solver[AtlasModel]:
+) -> Solver[tuple[AtlasModel, Report]]:
     if not structures:
         raise ValueError(
             "Atlases need label values that name recurring structures. "
             "Train a manifold for instances."
         )
-    library = yield from subtask(build_atlas_set(examples), 0, 0.15)
-    if len(examples) < _MIN_ATLASES or not options.learn_correction:
-        return AtlasModel(library, None, 0.0)
-    cases = yield from subtask(_left_out(library), 0.15, 0.75)
-    if len(cases) < _MIN_LEFT_OUT:
-        return AtlasModel(library, None, 0.0)
+    outlined = [k for k, e in enumerate(examples) if e.objects or options.outlined == "all"]
+    library = yield from subtask(build_atlas_set([examples[k] for k in outlined]), 0, 0.15)
+    if options.outlined != "all":
+        library = yield from as_one_step(_with_missing_labels(library), "Completing atlases", 0.15)
+    corrects = len(outlined) >= _MIN_ATLASES and options.learn_correction
+    count = min(len(outlined), _MAX_LEFT_OUT if corrects else _MIN_LEFT_OUT) * (len(outlined) > 1)
+    left_out = yield from subtask(_left_out(library, count), 0.15, 0.75)
+    report = _report(library, left_out, outlined)
+    threshold = MIN_RELATIVE_CORRELATION * np.median([score for *_, score in left_out] or 0)
+    cases = [(atlas, posteriors) for atlas, posteriors, score in left_out if score > threshold]
+    if not corrects or len(cases) < _MIN_LEFT_OUT:
+        return AtlasModel(library, None, 0.0), report
+    return (yield from _with_correction(library, cases)), report
+
+
+def _with_missing_labels(library: AtlasSet) -> Solver[AtlasSet]:
+    """A structure that an atlas lacks is unknown there, so the atlases that have it fill it in."""
+    present = {atlas: set(np.unique(atlas.labels).tolist()) for atlas in library.atlases}
+    atlases = []
+    for atlas in library.atlases:
+        labels, missing = atlas.labels.copy(), set(range(len(library.values))) - present[atlas]
+        voters = [a for a in library.nearest(atlas.descriptor) if missing <= present[a]]
+        if missing and voters:
+            _, fused = yield from _fused(
+                library,
+                voters[:_TYPICAL_VOTERS],
+                _level(atlas),
+                atlas.from_template,
+                AtlasOptions(),
+            )
+            winner = fused.posteriors.most_probable()[0]
+            np.copyto(labels, winner, "unsafe", (labels == 0) & np.isin(winner, list(missing)))
+        atlases.append(replace(atlas, labels=labels))
+    return replace(library, atlases=tuple(atlases))
+
+
+def _report(
+    library: AtlasSet, left_out: Sequence[tuple[Atlas, LabelPosteriors, float]], rows: Sequence[int]
+) -> Report:
+    """``rows`` has the index of each atlas among the examples."""
+    held_out, agreement = [], {}
+    for row, (atlas, posteriors, correlation) in zip(rows, left_out):
+        truths = [replace(o, label=int(library.values[o.label])) for o in objects_in(atlas.labels)]
+        found = _objects(*posteriors.most_probable(), library.values, correlation)
+        held_out += (own := compared(truths, found, True, Coverage()))
+        agreement[row] = Report(own).scores["dice"]
+    return Report(held_out, agreement)
+
+
+def _with_correction(
+    library: AtlasSet, cases: Sequence[tuple[Atlas, LabelPosteriors]]
+) -> Solver[AtlasModel]:
     random = np.random.default_rng(0)
     count = len(library.values)
     parts = []
@@ -154,21 +202,27 @@ def _level(atlas: Atlas) -> Level:
     return Level(atlas.image.astype(np.float32), atlas.grid)
 
 
-def _left_out(library: AtlasSet) -> Solver[list[tuple[Atlas, LabelPosteriors]]]:
-    """Segment atlases from the others, as many and from as many as the budget allows."""
+def _left_out(library: AtlasSet, most: int) -> Solver[list[tuple[Atlas, LabelPosteriors, float]]]:
+    """Segment atlases from the others, as many and from as many as the budget allows.
+
+    With each comes the median correlation of its voters.
+    """
     size = np.median([atlas.image.size for atlas in library.atlases])
     pairs = _LEFT_OUT_PIXELS / size
-    max_targets = min(len(library.atlases), _MAX_LEFT_OUT)
-    targets = int(np.clip(pairs / _TYPICAL_VOTERS, _MIN_LEFT_OUT, max_targets))
-    each = int(np.clip(pairs / targets, *_VOTERS_RANGE))
+    targets = int(np.clip(pairs / _TYPICAL_VOTERS, _MIN_LEFT_OUT, most))
+    each = int(np.clip(pairs / max(targets, 1), *_VOTERS_RANGE))
     cases = []
     for done, atlas in enumerate(library.atlases[:targets]):
         others = [other for other in library.nearest(atlas.descriptor) if other is not atlas][:each]
         steps = _fused(library, others, _level(atlas), atlas.from_template, AtlasOptions())
         warped, fused = yield from as_one_step(steps, "Leaving atlases out", done / targets)
-        cases.append((atlas, fused.posteriors, np.median([w.fit for w in warped])))
-    threshold = MIN_RELATIVE_CORRELATION * np.median([score for _, _, score in cases])
-    return [(atlas, posteriors) for atlas, posteriors, score in cases if score > threshold]
+        cases.append((atlas, fused.posteriors, _correlation(warped)))
+    return cases
+
+
+def _correlation(warped: Sequence[Warped]) -> float:
+    """Raters, who need no registration, have a correlation of 1."""
+    return float(np.median([atlas.fit for atlas in warped] or 1))
 
 
 def _errors(
@@ -269,13 +323,20 @@ def segment(
 def result_of(details: AtlasDetails, shape: tuple[int, ...]) -> Result:
     """Objects with the atlases' own values, and an uncertainty: one less the winner's share."""
     winner, share = details.fused.posteriors.most_probable()
-    low = bounds(details.box)[0]
-    objects = []
-    for item in objects_in(winner):
-        scores = {"fit": float(share[item.box][item.mask].mean())}
-        objects.append(
-            Object(int(details.values[item.label]), item.box, item.mask, scores).moved(low)
-        )
+    found = _objects(winner, share, details.values, _correlation(details.warped))
+    objects = [item.moved(bounds(details.box)[0]) for item in found]
     uncertainty = np.zeros(shape, np.float32)
     uncertainty[details.box] = 1 - share
     return Result(shape, tuple(objects), maps={"uncertainty": uncertainty}, details=details)
+
+
+def _objects(winner: Array, share: Array, values: Array, correlation: float) -> list[Object]:
+    """Their support is the winner's mean share of the votes, times the atlases' ``correlation``."""
+    return [
+        replace(
+            item,
+            label=int(values[item.label]),
+            scores={"fit": float(share[item.box][item.mask].mean() * max(correlation, 0))},
+        )
+        for item in objects_in(winner)
+    ]

@@ -11,11 +11,12 @@ from ...contours import solve
 from ...core.archive import Archive
 from ...core.examples import Example
 from ...core.image import Image
-from ...core.options import ContourOptions, ManifoldOptions
+from ...core.options import ContourOptions, LevelSetOptions, ManifoldOptions
 from ...core.progress import Solver, as_one_step, subtask
+from ...core.report import Report
 from ...core.results import Object, Result
 from ...core.runtime import Array
-from ...detection.detector import detect
+from ...detection.detector import Detection, detect
 from ...detection.model import Detector
 from ...detection.scoring import score_outlines, scored
 from ...detection.training import train_without_held_out
@@ -44,7 +45,7 @@ class ShapeContourModel:
         structures: bool,
         options: ManifoldOptions,
         encoder: EncoderSource,
-    ) -> Solver[ShapeContourModel]:
+    ) -> Solver[tuple[ShapeContourModel, Report]]:
         if any(item.points is not None for example in examples for item in example.objects):
             raise ValueError(
                 "A manifold learns from outlines, not points. Give masks, or train an asm."
@@ -62,15 +63,30 @@ class ShapeContourModel:
             for index in range(count):
                 fitting = fit_weights(trained.validation, occluded, index)
                 rows[index] = yield from as_one_step(fitting, stage, _FIRST_STAGE)
-        detector = yield from subtask(trained.complete(), _CALIBRATED, 1)
-        return cls(detector, {way: np.array([row[way] for row in rows]) for way in PROJECTIONS})
+        weights = {way: np.array([row[way] for row in rows]) for way in PROJECTIONS}
+        blind = partial(
+            cls(trained.blind, weights)._outlined, starts=None, options=LevelSetOptions()
+        )
+        held_out = yield from as_one_step(trained.held_out(blind), "Validating", _CALIBRATED)
+        detector, report = yield from subtask(trained.complete(held_out), _CALIBRATED, 1)
+        return cls(detector, weights), report
 
     def segment(
         self, image: Image, starts: Sequence[Start] | None, options: ContourOptions, pins: Array
     ) -> Solver[Result]:
-        pinned = solve.pins_by_label(starts or [], pins)
-        move = solve.mover(options, image.ndim, pinned, advection=False)
         detections = yield from subtask(detect(self.detector, image, starts, options), 0, 0.5)
+        return (yield from self._outlined(image, detections, starts, options, pins))
+
+    def _outlined(
+        self,
+        image: Image,
+        detections: list[Detection],
+        starts: Sequence[Start] | None,
+        options: ContourOptions,
+        pins: Array | None = None,
+    ) -> Solver[Result]:
+        pinned = {} if pins is None else solve.pins_by_label(starts or [], pins)
+        move = solve.mover(options, image.ndim, pinned, advection=False)
         if starts is None:  # the search places a structure even where no pixel looks like it
             detections = [detection for detection in detections if detection.is_supported]
         forces = ModelForces(image, detections, self.weights[options.projection], options)
