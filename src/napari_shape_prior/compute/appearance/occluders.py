@@ -97,7 +97,7 @@ def random_marking(offsets: Array, random: np.random.Generator) -> tuple[Array, 
     own = (offsets - random.uniform(-1, 1, 2) * offsets.max()) @ np.linalg.qr(
         random.normal(size=(2, 2))
     )[0]
-    form = random.choice(["margin", "bar", "speck"])
+    form = str(random.choice(list(_DARK_MARKINGS)))
     if form == "margin":
         mask = own[..., 0] > offsets.max() / 3
     elif form == "bar":
