@@ -86,12 +86,9 @@ def test_missing_landmarks_are_completed(fish_model):
     assert np.abs(nsp.Morphometrics(fish_model).complete(holed) - points).max() < 1.5
 
 
-def test_a_poor_fit_shows_in_its_score(fish_model, organs):
-    good, poor = (
-        nsp.segment(image, fish_model).objects[0].scores["fit"]
-        for image in (scenes.fish(100).image, organs.image)
-    )
-    assert poor < 0.6 * good
+def test_landmarks_are_not_found_in_other_images(fish_model, organs):
+    assert nsp.segment(scenes.fish(100).image, fish_model).objects[0].scores["fit"] > 0.85
+    assert nsp.segment(organs.image, fish_model).refused
 
 
 def test_several_structures_share_one_model(organ_models, organs):

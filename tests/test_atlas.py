@@ -128,10 +128,10 @@ def test_an_atlas_that_fails_to_register_is_named_and_left_out(organs, random):
 
 def test_bad_atlases_and_targets_are_named(organ_models, organs, random):
     with pytest.raises(ValueError, match="example 2 has no labels"):
-        nsp.train("atlas", [organs.image] * 2, [organs.labels, 0 * organs.labels])
+        nsp.train("atlas", [organs.image] * 2, [organs.labels, 0 * organs.labels], outlined="all")
     with pytest.raises(ValueError, match="must match"):
         nsp.train("atlas", [organs.image] * 2, [organs.labels, organs.labels[1:]])
-    with pytest.raises(ValueError, match="no overlap"):
-        nsp.segment(random.normal(size=(128, 128)), organ_models["atlas"])
+    refused = nsp.segment(random.normal(size=(128, 128)), organ_models["atlas"])
+    assert "no overlap" in refused.problems[0]
     with pytest.raises(ValueError, match="target="):
         nsp.fuse_labels([organs.labels] * 2, "joint")

@@ -59,12 +59,9 @@ def test_a_structure_is_not_found_in_other_images(organ_models, method, random):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("axes", [(0,), (0, 1)])
-def test_a_flipped_scan_is_labelled_rightly_or_refused(organ_models, organs, method, axes):
+def test_a_flipped_scan_is_labelled_rightly(organ_models, organs, method, axes):
     result = nsp.segment(np.flip(organs.image, axes), organ_models[method])
-    if result.refused:
-        assert "mirrored" in result.problems[0]
-    else:
-        assert mean_dice(result.labels, np.flip(organs.labels, axes)) > 0.8
+    assert mean_dice(result.labels, np.flip(organs.labels, axes)) > 0.8
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -1,6 +1,7 @@
 """From a result, or any labels, to a table of measurements and to files."""
 
 from dataclasses import replace
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from ..compute.core.progress import serial_blas
 from ..compute.core.results import Object, Result, View
 from ..compute.core.runtime import Array
 from ..compute.pipeline import measure as measures
-from ..compute.pipeline.recognition import in_view
+from ..compute.pipeline.views import in_view, mirroring
 from ..files.folders import suffix_of
 from ..files.images import write_image
 from ..files.landmarks import Record, write_tps
@@ -52,20 +53,23 @@ def _scored(source: Source, model: Model, objects: list[Object], view: View) -> 
     scored: list[Object] = []
     for frame, image in enumerate(source.frames):
         if own := [reorientation.object(item) for item in objects if (item.frame or 0) == frame]:
-            seen = in_view(reorientation.image(fitted_to(image, model, source.raster.name)), view)
+            seen = reorientation.image(fitted_to(image, model, source.raster.name))
             with serial_blas():
-                scored += map(reorientation.back.object, _judged(model, seen, own))
+                scored += map(reorientation.back.object, _judged(model, seen, own, view))
     return scored
 
 
-def _judged(model: Model, image: Image, objects: list[Object]) -> list[Object]:
+def _judged(model: Model, image: Image, objects: list[Object], view: View) -> list[Object]:
     """The model of the parts judges those of its classes. What a method cannot score stays."""
     parts = [item for item in objects if model.parts and item.class_name in model.parts.classes]
-    wholes = [item for item in objects if item not in parts]
-    found = model.body.score(image, wholes) if wholes else []
-    fresh = iter(model.judged(image, [new for old, new in zip(wholes, found) if new is not old]))
-    judged = [old if new is old else next(fresh) for old, new in zip(wholes, found)]
-    return judged + (_judged(model.parts, image, parts) if model.parts and parts else [])
+    mirror = mirroring(view, image.shape)
+    wholes = [mirror.object(item) for item in objects if item not in parts]
+    found = model.body.score(in_view(image, view), wholes) if wholes else []
+    is_new = [new is not old for old, new in zip(wholes, found)]
+    found = list(map(mirror.object, found))
+    fresh = iter(model.judged(image, list(compress(found, is_new)), view))
+    judged = [next(fresh) if new else item for item, new in zip(found, is_new)]
+    return judged + (_judged(model.parts, image, parts, view) if model.parts and parts else [])
 
 
 def measure(result: Result) -> dict[str, list[Any]]:

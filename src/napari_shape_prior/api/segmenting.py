@@ -147,7 +147,8 @@ def segmenting(
             return result
         from .fusing import Fusion
 
-        return Fusion.of(result, turn.back)
+        flips = tuple(flip != (k in result.view.mirrored) for k, flip in enumerate(turn.flips))
+        return Fusion.of(result, replace(turn, flips=flips).back)
 
     def restate(state: Progress) -> Progress:
         preview = state.preview

@@ -87,6 +87,7 @@ class Record:
     frames: int | None = None
     magnification: float = 1.0
     inverted: bool = False
+    mirrored: list[int] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)
     has_landmarks: bool = False
     tps_scale: float | None = None
@@ -129,7 +130,7 @@ class Record:
 
     @property
     def view(self) -> View:
-        return View(self.magnification, self.inverted)
+        return View(self.magnification, self.inverted, tuple(self.mirrored))
 
     def stored_result(self) -> Result:
         """The objects, without their image."""

@@ -143,6 +143,7 @@ def write_result(
         frames=result.frames,
         magnification=result.view.magnification,
         inverted=result.view.inverted,
+        mirrored=list(result.view.mirrored),
         names=_with_text_keys(result.source.raster.names),
         objects=list(map(encoded, result.objects)),
         rows=_rows(record, result, model),

@@ -15,11 +15,12 @@ from numpy.lib import format as npy
 from ..compute.appearance.object_classes import ObjectClassifier
 from ..compute.core.archive import Archive, DamagedModel, Value
 from ..compute.core.image import Image
-from ..compute.core.results import Object
+from ..compute.core.results import Object, View
 from ..compute.core.runtime import Array
 from ..compute.methods.contract import Estimator
 from ..compute.methods.registry import METHODS
 from ..compute.pipeline.recognition import Familiarity
+from ..compute.pipeline.views import in_view
 from .migrations import from_format_1
 from .safety import check_size, reading, replacing
 
@@ -81,12 +82,12 @@ class Model:
     def __repr__(self) -> str:
         return f"<{self.summary}>"
 
-    def judged(self, image: Image, objects: Sequence[Object]) -> list[Object]:
+    def judged(self, image: Image, objects: Sequence[Object], view: View) -> list[Object]:
         """Objects as the body gave them, with their class and with ``fit`` on its common scale."""
         if self.familiar is not None:
             objects = list(map(self.familiar.scale.applied, objects))
         if self.classifier is not None:
-            return self.classifier.classified(image, objects)
+            return self.classifier.classified(in_view(image, replace(view, mirrored=())), objects)
         return [replace(item, class_name=self.class_name or item.class_name) for item in objects]
 
     def save(self, path: str | PathLike[str]) -> None:

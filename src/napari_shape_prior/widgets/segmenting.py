@@ -161,7 +161,7 @@ class SegmentingPanel(ModelPanel):
             if count
             else "The model found no object. Click one, or add examples like this image."
         )
-        self.say(" ".join([found, *result.problems]))
+        self.say(" ".join(result.problems if result.refused else [found, *result.problems]))
 
     def layer_shown(self, kind: str) -> Any:
         """The last result's layer of a kind, if it is still in the viewer."""

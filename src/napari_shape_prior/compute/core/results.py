@@ -187,10 +187,14 @@ def containers(objects: Sequence[Object]) -> dict[int, int]:
 
 @dataclass(frozen=True)
 class View:
-    """How an image differs from a model's examples: it is magnified, or its contrast inverted."""
+    """How an image differs from a model's examples.
+
+    It is magnified, its contrast is inverted, or it is mirrored along some spatial axes.
+    """
 
     magnification: float = 1.0
     inverted: bool = False
+    mirrored: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

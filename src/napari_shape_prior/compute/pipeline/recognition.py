@@ -1,41 +1,45 @@
 """Segment an image that may differ from a model's examples, or refuse it.
 
 A model first takes an image as it is. If its objects are poorly supported or of an unusual size, or
-if there are none, it tries other views: magnified, reduced, or with the contrast inverted. It keeps
-the view that explains most of the image. If none is good, it names the likely cause.
+if there are none, it tries other views: magnified, reduced, mirrored, or with the contrast
+inverted. It keeps the view that explains most of the image. If none is good, it refuses the image.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ..core.archive import Archive
-from ..core.grid import Box, box_between
+from ..core.grid import box_between
 from ..core.image import Image
-from ..core.orientation import Reorientation
+from ..core.options import Options
 from ..core.progress import Solver, as_one_step
 from ..core.results import Object, Result, View
+from ..core.runtime import Array
+from ..methods.contract import Estimator
 from ..shapes.starts import Start
 from .fit import FitScale
 from .tiles import cropped
+from .views import segment_in_view
 
-type Segmenter = Callable[[Image, Sequence[Start] | None], Solver[Result]]
-
-_FAMILIAR, _FOREIGN = 0.85, 0.55
-"""Supports, where 1 is that of held-out objects. Above the first, no other view is tried for the
-sake of support. Below the second, an image is refused."""
+_FAMILIAR, _PLAUSIBLE, _FOREIGN = 0.9, 0.75, 0.55
+"""Supports, where 1 is that of held-out objects. Below the first, other views are tried. Such a
+view must reach the second. Below the third, an image is refused."""
 _SIZE_TOLERANCE = 1.25
 """The factor by which typical objects may be larger or smaller than in any example."""
 _MAGNIFICATIONS, _MAGNIFICATION_RANGE = (2.0, 0.5), (1 / 3, 3.0)
-_MIN_GAIN = 1.15
+_MIN_GAIN = 1.1
 """Another view must explain the image this much better than the plain one."""
 _MAX_TRIAL_PIXELS = {2: 500_000, 3: 1_500_000}
 """Views of a large field of instances are tried on its middle part, of so many model pixels."""
 _MIN_STARTS = 3
 """Fewer starts on instances may be abnormal objects, and say little about their image."""
-_AXES = "zyx"
+_REFUSAL = (
+    "The model refused the image: nothing in it looks like the examples, at any magnification, "
+    "mirrored or inverted. It may show something else, or have another stain or focus. Add "
+    "examples like it, and train again."
+)
 LOG: list = []
 
 
@@ -73,163 +77,108 @@ class Familiarity:
 class _Trial:
     """A result in one view. ``merit`` says how much of the image it explains, and how well."""
 
-    view: View
     result: Result
-    support: float
-    size: float
-    is_usual_size: bool
-    merit: float
+    support: float = 0.0
+    size: float = np.nan
+    is_usual_size: bool = True
+    merit: float = 0.0
 
 
-class _Negated:
-    """An array that is read with the opposite sign."""
-
-    def __init__(self, data: Any) -> None:
-        self._data, self.shape = data, data.shape
-
-    def __getitem__(self, box: Box) -> Any:
-        return -np.asarray(self._data[box], np.float32)
-
-
-def in_view(image: Image, view: View) -> Image:
-    """The image as it would have looked among the examples."""
-    data = _Negated(image.data) if view.inverted else image.data
-    return replace(image, data=data, spacing=image.spacing / view.magnification)
-
-
-def segment_in_view(
-    segment: Segmenter, image: Image, starts: Sequence[Start] | None, view: View
-) -> Solver[Result]:
-    seen = in_view(image, view)
-    own = None if starts is None else [replace(start, spacing=seen.spacing) for start in starts]
-    return replace((yield from segment(seen, own)), view=view)
-
-
+@dataclass(frozen=True, eq=False)
 class Recogniser:
-    """For one image. If it ``is_calibrated``, its magnification is known."""
+    """For one image, with ``pins`` in its pixels. If it ``is_calibrated``, so is its scale."""
 
-    def __init__(
-        self,
-        familiar: Familiarity,
-        segment: Segmenter,
-        image: Image,
-        starts: Sequence[Start] | None,
-        is_calibrated: bool,
-    ) -> None:
-        self._familiar, self._segment = familiar, segment
-        self._image, self._starts, self._is_calibrated = image, starts, is_calibrated
+    estimator: Estimator
+    familiar: Familiarity
+    image: Image
+    starts: Sequence[Start] | None
+    options: Options
+    pins: Array
+    is_calibrated: bool
 
     def solve(self) -> Solver[Result]:
         """The result in the best view, with each object's support as its method gave it."""
-        whole, structures = self._image, self._familiar.structures
-        plain = self._judged(
-            whole, (yield from segment_in_view(self._segment, whole, self._starts, View()))
-        )
-        LOG.append(plain)
-        if self._starts is not None and not structures and len(self._starts) < _MIN_STARTS:
-            return plain.result
-        best = plain
-        if plain.support < _FAMILIAR or not (plain.is_usual_size or self._is_calibrated):
-            best = yield from as_one_step(self._best_view(plain), "Trying other views", 0.5)
-        if best.support >= _FAMILIAR:
+        best = yield from self._tried(self.image, View(), self.options)
+        structures = self.familiar.structures
+        if self.starts is not None and not structures and len(self.starts) < _MIN_STARTS:
             return best.result
-        if structures and self._starts is None:
-            for axes in self._flips():
-                flipped = yield from as_one_step(self._flipped(axes), "Trying other views", 0.8)
-                if flipped.support >= max(_FAMILIAR, _MIN_GAIN * best.support):
-                    return self._refusal(
-                        f"It looks mirrored along {' and '.join(_AXES[a - whole.ndim] for a in axes)}. "
-                        "Flip it, or correct the orientation in its header."
-                    )
-        if best.support >= _FOREIGN or not (best.result.objects or structures):
+        if best.support < _FAMILIAR or not best.is_usual_size:
+            best = yield from as_one_step(self._best(best), "Trying other views", 0.5)
+        is_empty = not best.result.objects and not structures
+        if best.support >= _FOREIGN or is_empty or best.result.refused:
             return best.result
-        return self._refusal(
-            "It may show something else, or have another stain, contrast or focus. Add examples "
-            "like it, and train again."
-        )
+        return Result(self.image.shape, (), (_REFUSAL,), refused=True)
 
-    def _refusal(self, cause: str) -> Result:
-        problem = f"The model refused the image, in which nothing looks like its examples. {cause}"
-        return Result(self._image.shape, (), (problem,), refused=True)
-
-    def _best_view(self, plain: _Trial) -> Solver[_Trial]:
-        part = self._part()
-        first = plain if part is self._image else (yield from self._tried(part, View()))
-        best = first
-        for view in self._views(first):
-            trial = yield from self._tried(part, view)
-            if not (trial.is_usual_size or self._is_calibrated) and trial.support >= _FOREIGN:
-                closer = yield from self._tried(part, self._to_usual_size(trial))
+    def _best(self, plain: _Trial) -> Solver[_Trial]:
+        """Views are compared on a part of the image and with quick options, if that saves time."""
+        part, quick = self._part(), self.options.quick()
+        is_exact = part is self.image and quick == self.options
+        first = best = plain if is_exact else (yield from self._tried(part, View(), quick))
+        for view in self._views(plain):
+            trial = yield from self._tried(part, view, quick)
+            if not trial.is_usual_size and trial.support >= _FOREIGN:
+                closer = yield from self._tried(part, self._to_usual_size(trial), quick)
                 trial = max(trial, closer, key=lambda one: one.merit)
-            if trial.support >= _FAMILIAR and trial.merit > max(
-                _MIN_GAIN * first.merit, best.merit
-            ):
-                best = trial
-        if best is first:
+            best = max(best, trial, key=lambda one: one.merit)
+        if best.merit <= _MIN_GAIN * first.merit:
             return plain
-        return best if part is self._image else (yield from self._tried(self._image, best.view))
+        if not is_exact:
+            best = yield from self._tried(self.image, best.result.view, self.options)
+        return best if best.support >= _PLAUSIBLE and best.merit > plain.merit else plain
 
     def _views(self, plain: _Trial) -> Iterator[View]:
-        if not self._is_calibrated:
-            if plain.support >= _FAMILIAR:  # only the size is unusual
-                yield self._to_usual_size(plain)
-                return
-            yield from map(View, _MAGNIFICATIONS)
+        if plain.support >= _FAMILIAR:  # only the size is unusual
+            yield self._to_usual_size(plain)
+            return
+        yield from () if self.is_calibrated else map(View, _MAGNIFICATIONS)
         yield View(inverted=True)
+        if self.familiar.structures:  # along each axis, and by a half turn in the plane
+            ndim = self.image.ndim
+            yield from (View(mirrored=(axis,)) for axis in range(ndim))
+            yield View(mirrored=(ndim - 2, ndim - 1))
 
     def _to_usual_size(self, trial: _Trial) -> View:
-        factor = trial.view.magnification * trial.size / self._familiar.sizes[1]
-        return replace(
-            trial.view, magnification=round(float(np.clip(factor, *_MAGNIFICATION_RANGE)), 2)
-        )
+        view = trial.result.view
+        factor = view.magnification * trial.size / self.familiar.sizes[1]
+        return replace(view, magnification=round(float(np.clip(factor, *_MAGNIFICATION_RANGE)), 2))
 
     def _part(self) -> Image:
         """The middle of a large field of instances, or else the whole image."""
-        image = self._image
+        image = self.image
         excess = np.prod(image.shape * image.spacing) / _MAX_TRIAL_PIXELS[image.ndim]
-        if excess < 2 or self._familiar.structures or self._starts is not None:
+        if excess < 2 or self.familiar.structures or self.starts is not None or len(self.pins):
             return image
-        middle, half = (
-            np.divide(image.shape, 2),
-            np.divide(image.shape, 2 * excess ** (1 / image.ndim)),
-        )
+        middle = np.divide(image.shape, 2)
+        half = middle / excess ** (1 / image.ndim)
         return cropped(image, box_between(middle - half, middle + half, image.shape))
 
-    def _tried(self, image: Image, view: View) -> Solver[_Trial]:
+    def _tried(self, image: Image, view: View, options: Options) -> Solver[_Trial]:
         try:
-            result = yield from segment_in_view(self._segment, image, self._starts, view)
-        except ValueError:  # a method that gives up on a view has found nothing in it
-            result = Result(image.shape, (), view=view)
+            result = yield from segment_in_view(
+                self.estimator, image, self.starts, options, self.pins, view
+            )
+        except ValueError:
+            if image is self.image and view == View():
+                raise
+            result = Result(image.shape, (), view=view)  # such as a part that is constant
         LOG.append(self._judged(image, result))
         return self._judged(image, result)
 
-    def _flips(self) -> list[tuple[int, ...]]:
-        """Each axis, and the two of a half turn in the plane."""
-        ndim = self._image.ndim
-        return [*((axis,) for axis in range(ndim)), (ndim - 2, ndim - 1)]
-
-    def _flipped(self, axes: tuple[int, ...]) -> Solver[_Trial]:
-        ndim = self._image.ndim
-        turn = Reorientation(
-            tuple(range(ndim)), tuple(a in axes for a in range(ndim)), self._image.shape
-        )
-        return self._tried(turn.image(self._image), View())
-
     def _judged(self, image: Image, result: Result) -> _Trial:
-        familiar = self._familiar
+        familiar = self.familiar
         objects = [item for item in result.objects if item.mask.any()]
         if not objects:
-            return _Trial(result.view, result, 0.0, np.nan, True, 0.0)
+            return _Trial(result)
         supports = np.array([familiar.scale.relative(item) for item in objects])
         size = typical_size(objects, image) / result.view.magnification
         low, _, high = familiar.sizes
         excess = max(low / size, size / high, _SIZE_TOLERANCE) / _SIZE_TOLERANCE
-        if familiar.structures or self._starts is not None:
-            wanted = familiar.structures if self._starts is None else len(self._starts)
-            support = supports.sum() / max(wanted, len(objects))
-            merit = support
+        if familiar.structures or self.starts is not None:
+            wanted = familiar.structures if self.starts is None else len(self.starts)
+            merit = support = supports.sum() / max(wanted, len(objects))
         else:
             volumes = np.array([item.mask.sum() for item in objects])
             support = np.average(supports, weights=volumes)
             merit = volumes @ np.maximum(np.minimum(supports, 1) - _FOREIGN, 0)
-        return _Trial(result.view, result, float(support), size, excess == 1, float(merit / excess))
+        is_usual_size = excess == 1 or self.is_calibrated
+        return _Trial(result, float(support), size, is_usual_size, float(merit / excess))

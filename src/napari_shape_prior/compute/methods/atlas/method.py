@@ -290,12 +290,13 @@ def segment(
     yield Progress("Aligning the target", 0)
     from_template, correlation, view = library.align(image)
     if correlation < max(_MIN_TARGET_CORRELATION * library.correlation, _MIN_CORRELATION):
-        raise ValueError(
-            "The target has no overlap with the atlases: "
+        problem = (
+            "The model refused the target, which has no overlap with the atlases: "
             f"it matches them at {correlation:.2f}, and they match each other at "
             f"{library.correlation:.2f}. Check that it shows the same anatomy, "
             "and that its spacing and orientation are right."
         )
+        return Result(image.shape, (), (problem,), refused=True)
     box = library.region(image, from_template)
     target = grey(image, box)
     chosen = library.nearest(library.descriptor_of(view, from_template))[: options.atlases]

@@ -1,0 +1,65 @@
+"""Show a model an image as it would have looked among the examples."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..core.grid import Box
+from ..core.image import Image
+from ..core.orientation import Reorientation
+from ..core.progress import Progress, Solver, map_progress
+from ..core.results import Result, View
+from ..core.runtime import Array
+from ..methods.contract import Estimator
+from ..shapes.starts import Start
+from .frame import segment_frame
+
+
+class _Viewed:
+    """An array that is read mirrored, or with the opposite sign."""
+
+    def __init__(self, data: Any, view: View) -> None:
+        self._data, self._view, self.shape = data, view, data.shape
+
+    def __getitem__(self, box: Box) -> Array:
+        mirrored = self._view.mirrored
+        there = (
+            slice(size - span.stop, size - span.start) if axis in mirrored else span
+            for axis, (span, size) in enumerate(zip(box, self.shape))
+        )
+        pixels = np.flip(np.asarray(self._data[tuple(there)], np.float32), mirrored)
+        return -pixels if self._view.inverted else pixels
+
+
+def in_view(image: Image, view: View) -> Image:
+    data = _Viewed(image.data, view) if view.inverted or view.mirrored else image.data
+    return replace(image, data=data, spacing=image.spacing / view.magnification)
+
+
+def mirroring(view: View, shape: tuple[int, ...]) -> Reorientation:
+    """Takes objects into a view, and also back."""
+    axes = tuple(range(len(shape)))
+    return Reorientation(axes, tuple(axis in view.mirrored for axis in axes), shape)
+
+
+def segment_in_view(
+    estimator: Estimator | None,
+    image: Image,
+    starts: Sequence[Start] | None,
+    options: Any,
+    pins: Array,
+    view: View,
+) -> Solver[Result]:
+    """The starts, the ``pins`` (n, ndim) and the result are all in the image's own pixels."""
+    seen, mirror = in_view(image, view), mirroring(view, image.shape)
+    if starts is not None:
+        starts = [replace(s, item=mirror.object(s.item), spacing=seen.spacing) for s in starts]
+
+    def restate(state: Progress) -> Progress:
+        preview = state.preview
+        return replace(state, preview=preview and (lambda: mirror.result(preview())))
+
+    steps = segment_frame(estimator, seen, starts, options, mirror.points(pins) * seen.spacing)
+    return replace(mirror.result((yield from map_progress(steps, restate))), view=view)
