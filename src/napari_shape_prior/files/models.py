@@ -84,10 +84,11 @@ class Model:
 
     def judged(self, image: Image, objects: Sequence[Object], view: View) -> list[Object]:
         """Objects as the body gave them, with their class and with ``fit`` on its common scale."""
+        seen = in_view(image, replace(view, mirrored=()))
         if self.familiar is not None:
-            objects = list(map(self.familiar.scale.applied, objects))
+            objects = [self.familiar.scale.applied(item, seen.spacing.prod()) for item in objects]
         if self.classifier is not None:
-            return self.classifier.classified(in_view(image, replace(view, mirrored=())), objects)
+            return self.classifier.classified(seen, objects)
         return [replace(item, class_name=self.class_name or item.class_name) for item in objects]
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -20,12 +20,14 @@ class HeldOut:
 
     ``label`` is the structure's, or 0 for an instance. ``overlap`` is the intersection over the
     union. ``support`` is the method's own score of its outline, or NaN if it found none.
-    ``error`` is the mean distance of its landmarks, in pixels, if it has any.
+    ``volume`` is the true one, and ``error`` the mean distance of its landmarks if it has any, both
+    in the model's pixels.
     """
 
     label: int
     overlap: float
     support: float
+    volume: float
     error: float = np.nan
 
 
@@ -57,7 +59,11 @@ class Report:
 
 
 def compared(
-    truths: Sequence[Object], found: Sequence[Object], structures: bool, coverage: Coverage
+    truths: Sequence[Object],
+    found: Sequence[Object],
+    structures: bool,
+    spacing: Array,
+    coverage: Coverage,
 ) -> list[HeldOut]:
     """Match held-out objects with a result's: structures by label, and instances by overlap."""
     if structures:
@@ -68,14 +74,16 @@ def compared(
         partners = [found[matches[k]] if k in matches else None for k in range(len(truths))]
     cases = []
     for truth, item in zip(truths, partners):
-        label = truth.label if structures else 0
+        label, volume = truth.label * structures, float(truth.mask.sum() * spacing.prod())
         if item is None:
-            cases.append(HeldOut(label, 0.0, np.nan))
+            cases.append(HeldOut(label, 0.0, np.nan, volume))
             continue
         error = np.nan
         if truth.points is not None and item.points is not None:
-            error = float(np.linalg.norm(truth.points - item.points, axis=1).mean())
-        cases.append(HeldOut(label, overlap_of(truth, item, coverage), item.scores["fit"], error))
+            error = float(np.linalg.norm((truth.points - item.points) * spacing, axis=1).mean())
+        cases.append(
+            HeldOut(label, overlap_of(truth, item, coverage), item.scores["fit"], volume, error)
+        )
     return cases
 
 

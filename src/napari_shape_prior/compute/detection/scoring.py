@@ -16,6 +16,8 @@ from .detector import ClassMaps, predict
 from .model import Detector
 from .outlines import Outlines
 
+_FLOW_POWER = 0.8
+"""Weighs the length of the flows against the quality, as predicts the true overlap best."""
 _CONTRADICTING_LOGIT = -2.0
 """Just inside an outline, a lower logit means that the image shows background there."""
 
@@ -23,7 +25,7 @@ _CONTRADICTING_LOGIT = -2.0
 def scored(
     image: Image, maps: ClassMaps, items: Sequence[Object], projections: Placements | None = None
 ) -> list[Object]:
-    """Objects with their ``fit``, ``inferred`` share, ``atypicality`` and manifold coordinates.
+    """Objects with their support as ``fit``, ``inferred`` share, ``atypicality`` and manifold coordinates.
 
     A part of an outline is inferred if it is hidden, or if the image shows no object inside it.
     """
@@ -32,6 +34,7 @@ def scored(
     if projections is None:
         projections = match_templates(search.templates, shapes, search.max_rotation)
     quality = np.clip(evidence.quality(Outlines.of_shapes(shapes, projections)), 0, 1)
+    quality *= [_flow_length(maps, shape) ** _FLOW_POWER for shape in shapes]
     inferred = []
     for shape in shapes:
         within = shape.boundary - evidence.core_margin * shape.normals(shape.boundary)
@@ -46,6 +49,16 @@ def scored(
         replace(item, scores={"fit": float(fit), "inferred": share, **more}, inferred=points)
         for item, fit, (share, points), more in zip(items, quality, inferred, typicality)
     ]
+
+
+def _flow_length(maps: ClassMaps, shape: SignedDistance) -> float:
+    """The mean in a shape's visible part. It is short where the network hesitates, or 1 with none."""
+    flows, evidence = maps.prediction.flows, maps.evidence
+    if flows is None:
+        return 1.0
+    indices = evidence.grid.indices(shape.interior)
+    lengths = np.linalg.norm([sample(flow, indices) for flow in flows], axis=0)
+    return float(np.average(lengths, weights=1 + 1e-6 - evidence.hidden(shape.interior)))
 
 
 def score_outlines(image: Image, detector: Detector, items: Sequence[Object]) -> list[Object]:

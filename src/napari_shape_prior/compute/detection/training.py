@@ -83,7 +83,9 @@ class PartlyTrained:
             result = yield from outline(annotated.image, (yield from detect_all(one.maps)))
             truths = [a.item for a in annotated.annotations if a.held_out]
             structures = self.blind.classes[0].is_structure
-            cases += compared(truths, result.objects, structures, annotated.coverage)
+            cases += compared(
+                truths, result.objects, structures, annotated.image.spacing, annotated.coverage
+            )
         return cases
 
     def complete(self, held_out: list[HeldOut]) -> Solver[tuple[Detector, Report]]:

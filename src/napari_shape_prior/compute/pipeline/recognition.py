@@ -23,18 +23,24 @@ from .fit import FitScale
 from .tiles import cropped
 from .views import segment_in_view
 
-_FAMILIAR, _PLAUSIBLE, _FOREIGN = 0.9, 0.75, 0.55
+_FAMILIAR, _PLAUSIBLE = 0.9, 0.82
 """Supports, where 1 is that of held-out objects. Below the first, other views are tried. Such a
-view must reach the second. Below the third, an image is refused."""
+view must reach the second, since the best of several may do well by chance."""
+_FOREIGN, _FOREIGN_WITH_STARTS = 0.68, 0.45
+"""Below this support an image is refused. Starts yield objects that the model would pass over."""
+_MAX_ATYPICALITY = 1.2
+"""For the mean over instances. Beyond it, groups of them have probably been taken for one."""
 _SIZE_TOLERANCE = 1.25
 """The factor by which typical objects may be larger or smaller than in any example."""
 _MAGNIFICATIONS, _MAGNIFICATION_RANGE = (2.0, 0.5), (1 / 3, 3.0)
+_NO_MERIT = 0.6
+"""An instance with this support explains nothing. Wrong ones reach it."""
 _MIN_GAIN = 1.1
 """Another view must explain the image this much better than the plain one."""
 _MAX_TRIAL_PIXELS = {2: 500_000, 3: 1_500_000}
 """Views of a large field of instances are tried on its middle part, of so many model pixels."""
-_MIN_STARTS = 3
-"""Fewer starts on instances may be abnormal objects, and say little about their image."""
+_MIN_INSTANCES = 3
+"""Fewer may be abnormal objects or debris, and say little about their image."""
 _REFUSAL = (
     "The model refused the image: nothing in it looks like the examples, at any magnification, "
     "mirrored or inverted. It may show something else, or have another stain or focus. Add "
@@ -75,13 +81,16 @@ class Familiarity:
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
-    """A result in one view. ``merit`` says how much of the image it explains, and how well."""
+    """A result in one view. ``merit`` says how much of the image it explains, and how well.
+
+    ``support`` is that of a typical object. ``size`` is their ``typical_size`` if that is unusual.
+    """
 
     result: Result
     support: float = 0.0
-    size: float = np.nan
-    is_usual_size: bool = True
     merit: float = 0.0
+    size: float | None = None
+    is_familiar: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,13 +108,14 @@ class Recogniser:
     def solve(self) -> Solver[Result]:
         """The result in the best view, with each object's support as its method gave it."""
         best = yield from self._tried(self.image, View(), self.options)
-        structures = self.familiar.structures
-        if self.starts is not None and not structures and len(self.starts) < _MIN_STARTS:
+        instances = not self.familiar.structures
+        if instances and self.starts is not None and len(self.starts) < _MIN_INSTANCES:
             return best.result
-        if best.support < _FAMILIAR or not best.is_usual_size:
+        if not best.is_familiar:
             best = yield from as_one_step(self._best(best), "Trying other views", 0.5)
-        is_empty = not best.result.objects and not structures
-        if best.support >= _FOREIGN or is_empty or best.result.refused:
+        least = _FOREIGN if self.starts is None else _FOREIGN_WITH_STARTS
+        says_little = instances and len(best.result.objects) < _MIN_INSTANCES
+        if best.support >= least or says_little or best.result.refused:
             return best.result
         return Result(self.image.shape, (), (_REFUSAL,), refused=True)
 
@@ -113,31 +123,36 @@ class Recogniser:
         """Views are compared on a part of the image and with quick options, if that saves time."""
         part, quick = self._part(), self.options.quick()
         is_exact = part is self.image and quick == self.options
-        first = best = plain if is_exact else (yield from self._tried(part, View(), quick))
+        first = plain if is_exact else (yield from self._tried(part, View(), quick))
+        best = replace(first, merit=_MIN_GAIN * first.merit, is_familiar=False)
         for view in self._views(plain):
             trial = yield from self._tried(part, view, quick)
-            if not trial.is_usual_size and trial.support >= _FOREIGN:
-                closer = yield from self._tried(part, self._to_usual_size(trial), quick)
-                trial = max(trial, closer, key=lambda one: one.merit)
+            if trial.support >= _PLAUSIBLE and (closer := self._to_usual_size(trial)):
+                again = yield from self._tried(part, closer, quick)
+                trial = max(trial, again, key=lambda one: one.merit)
             best = max(best, trial, key=lambda one: one.merit)
-        if best.merit <= _MIN_GAIN * first.merit:
+            if best.is_familiar:
+                break
+        if best.result is first.result:
             return plain
         if not is_exact:
             best = yield from self._tried(self.image, best.result.view, self.options)
         return best if best.support >= _PLAUSIBLE and best.merit > plain.merit else plain
 
     def _views(self, plain: _Trial) -> Iterator[View]:
-        if plain.support >= _FAMILIAR:  # only the size is unusual
-            yield self._to_usual_size(plain)
-            return
-        yield from () if self.is_calibrated else map(View, _MAGNIFICATIONS)
+        """The likeliest first."""
+        if plain.support >= _PLAUSIBLE and (closer := self._to_usual_size(plain)):
+            yield closer
         yield View(inverted=True)
+        yield from () if self.is_calibrated else map(View, _MAGNIFICATIONS)
         if self.familiar.structures:  # along each axis, and by a half turn in the plane
             ndim = self.image.ndim
             yield from (View(mirrored=(axis,)) for axis in range(ndim))
             yield View(mirrored=(ndim - 2, ndim - 1))
 
-    def _to_usual_size(self, trial: _Trial) -> View:
+    def _to_usual_size(self, trial: _Trial) -> View | None:
+        if trial.size is None:
+            return None
         view = trial.result.view
         factor = view.magnification * trial.size / self.familiar.sizes[1]
         return replace(view, magnification=round(float(np.clip(factor, *_MAGNIFICATION_RANGE)), 2))
@@ -173,12 +188,21 @@ class Recogniser:
         size = typical_size(objects, image) / result.view.magnification
         low, _, high = familiar.sizes
         excess = max(low / size, size / high, _SIZE_TOLERANCE) / _SIZE_TOLERANCE
-        if familiar.structures or self.starts is not None:
+        odd = np.array([item.scores.get("atypicality", 0) for item in objects])
+        if familiar.structures:  # one that is missing has no support
             wanted = familiar.structures if self.starts is None else len(self.starts)
-            merit = support = supports.sum() / max(wanted, len(objects))
+            supports = np.r_[supports, np.zeros(max(wanted - len(objects), 0))]
+            support, merit = np.median(supports), supports.mean()
+            is_familiar = merit >= _FAMILIAR
         else:
             volumes = np.array([item.mask.sum() for item in objects])
-            support = np.average(supports, weights=volumes)
-            merit = volumes @ np.maximum(np.minimum(supports, 1) - _FOREIGN, 0)
-        is_usual_size = excess == 1 or self.is_calibrated
-        return _Trial(result, float(support), size, is_usual_size, float(merit / excess))
+            weights = volumes if self.starts is None else np.ones(len(objects))
+            support = np.average(supports, weights=weights)
+            merit = weights @ (
+                np.clip(supports - _NO_MERIT, 0, 1 - _NO_MERIT) / np.maximum(odd, 1) ** 2
+            )
+            is_typical = np.average(odd, weights=weights) <= _MAX_ATYPICALITY
+            is_familiar = support >= _FAMILIAR and is_typical
+        if excess == 1 or self.is_calibrated:
+            return _Trial(result, float(support), float(merit), None, bool(is_familiar))
+        return _Trial(result, float(support), float(merit / excess), size)

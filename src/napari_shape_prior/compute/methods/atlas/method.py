@@ -159,7 +159,7 @@ def _report(
     for row, (atlas, posteriors, correlation) in zip(rows, left_out):
         truths = [replace(o, label=int(library.values[o.label])) for o in objects_in(atlas.labels)]
         found = _objects(*posteriors.most_probable(), library.values, correlation)
-        held_out += (own := compared(truths, found, True, Coverage()))
+        held_out += (own := compared(truths, found, True, atlas.grid.step, Coverage()))
         agreement[row] = Report(own).scores["dice"]
     return Report(held_out, agreement)
 
