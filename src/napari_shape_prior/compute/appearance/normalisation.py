@@ -17,8 +17,8 @@ _SURVEYED_SIDE = {2: 1024, 3: 192}
 _EMPTY_CONTRAST, _NOISE_CONTRAST = 2.0, 10.0
 """A block is empty if its contrast is under both multiples: of the lower quartile of contrasts, and
 of the pixel noise. The second keeps an image that is filled evenly from counting as empty."""
-_CLEAR_CONTRAST, _DEBRIS_CONTRAST = 2.0, 5.0
-"""A block clearly shows something from the first multiple of an empty one's contrast on. Beyond the
+_CLEAR_CONTRAST, _DEBRIS_CONTRAST = 4.0, 5.0
+"""A block clearly shows something from the first multiple of that quartile on. Beyond the
 second multiple of the median of those, it shows debris."""
 _MAX_WEIGHT_QUANTILE = 0.85
 """Blocks count by their contrast, but none more than this quantile, or debris would decide."""
@@ -40,7 +40,7 @@ def typical_range(patches: Sequence[Array], step: Array) -> tuple[float, float]:
     for patch in map(_without_margins, patches):
         counts = np.clip(np.round(step * patch.shape / _BLOCK), 1, patch.shape).astype(int)
         sides = patch.shape // counts
-        smooth = blur(patch, 1 / step)
+        smooth = blur(patch, np.maximum(1 / step, 1))
         noise.append(np.median(np.abs(patch - smooth).ravel()[:: patch.size // 20_000 | 1]))
         blocks = smooth[tuple(map(slice, counts * sides))].reshape(np.c_[counts, sides].ravel())
         within = tuple(range(1, 2 * patch.ndim, 2))
@@ -50,9 +50,10 @@ def typical_range(patches: Sequence[Array], step: Array) -> tuple[float, float]:
     contrast = high - low
     if not contrast.any():
         return float(low[0]), float(low[0]) + 1
-    empty = min(_EMPTY_CONTRAST * np.quantile(contrast, 0.25), _NOISE_CONTRAST * np.median(noise))
+    quartile = np.quantile(contrast, 0.25)
+    empty = min(_EMPTY_CONTRAST * quartile, _NOISE_CONTRAST * np.median(noise))
     weights = np.maximum(contrast - empty, 0) if contrast.max() > empty else contrast
-    if len(clear := contrast[contrast > _CLEAR_CONTRAST * empty]):
+    if len(clear := contrast[contrast > _CLEAR_CONTRAST * quartile]):
         weights = np.where(contrast > _DEBRIS_CONTRAST * np.median(clear), 0, weights)
     weights = np.minimum(
         weights, np.quantile(weights[weights > 0], _MAX_WEIGHT_QUANTILE, method="lower")

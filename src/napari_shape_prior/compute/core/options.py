@@ -1,12 +1,9 @@
 """Every option with its default, range and help. Panels and the command line derive from these."""
 
 from collections.abc import Sequence
-from dataclasses import Field, dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields
 from numbers import Real
 from typing import Any, Self
-
-_QUICK_ATLASES = 2
-"""One can register badly by chance."""
 
 
 def option(
@@ -36,10 +33,6 @@ class Options:
         if unknown := [name for name in settings if name not in known]:
             raise TypeError(f"There is no option {unknown[0]!r} here. Use: {', '.join(known)}.")
         return cls(**settings)
-
-    def quick(self) -> Self:
-        """Options that segment well enough to compare two views of an image, in less time."""
-        return self
 
 
 def _check(declared: Field[Any], value: Any) -> None:
@@ -188,6 +181,12 @@ class ContourOptions(DeviceOptions, ProjectionOptions):
         "sets out from the start itself.",
         choices=("grown", "as-drawn"),
     )
+    search: bool = option(
+        True,
+        "Search for shapes",
+        "With a model of instances, try the examples' shapes where objects cross, merge or are "
+        "hidden. Without it, segmenting is faster.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -263,10 +262,6 @@ class AtlasOptions(FusionOptions):
         choices=("deformable", "affine"),
     )
     correct: bool = option(True, "Correct", "Apply the correction that training learned.")
-
-    def quick(self) -> Self:
-        fewer = min(self.atlases, _QUICK_ATLASES)
-        return replace(self, atlases=fewer, fusion="majority", correct=False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ from .hypotheses import Hypotheses
 from .model import Detector, ObjectClass
 from .shapes_only import contrast_prediction
 
+_DEFAULTS = ContourOptions()
 _PREDICTION_TIME = 0.5
 """The share of the progress bar that appearance takes."""
 _TEMPLATE_REACHES, _LAST_REACH = (0.3, 0.2), 0.15
@@ -129,14 +130,14 @@ def detect(
 
 
 def detect_in(
-    maps: ClassMaps, starts: Sequence[Start], as_drawn: bool = False
+    maps: ClassMaps, starts: Sequence[Start], options: ContourOptions = _DEFAULTS
 ) -> Solver[list[Detection]]:
     """The objects of one class. Those of the starts come first, with their labels."""
     maps = _with_clicks(maps, [start.position for start in starts if start.is_click])
     hypotheses = Hypotheses(
         maps.object_class, maps.index, maps.prediction, maps.evidence, starts, maps.overlapping
     )
-    chosen = yield from hypotheses.solve()
+    chosen = yield from hypotheses.solve(options.search)
     if chosen is None:
         return []
     found = [
@@ -145,7 +146,7 @@ def detect_in(
     ]
     for row, start in enumerate(starts):
         found[row] = replace(found[row], label=start.label)
-        if (start.settled or as_drawn) and not start.is_click:
+        if (start.settled or options.begin == "as-drawn") and not start.is_click:
             projection = maps.object_class.prior.project([start.shape], maps.evidence.visible)
             found[row] = Detection(start.label, maps, projection, start.shape, start)
     return found
@@ -177,17 +178,17 @@ def _in_whole_image(
 ) -> Solver[list[Detection]]:
     steps = predict(detector, image, image.box, options.device)
     all_maps = yield from subtask(steps, 0, _PREDICTION_TIME)
-    steps_of_classes = detect_all(all_maps, starts, options.begin == "as-drawn")
+    steps_of_classes = detect_all(all_maps, starts, options)
     return (yield from subtask(steps_of_classes, _PREDICTION_TIME, 1))
 
 
 def detect_all(
-    all_maps: Sequence[ClassMaps], starts: Sequence[Start] = (), as_drawn: bool = False
+    all_maps: Sequence[ClassMaps], starts: Sequence[Start] = (), options: ContourOptions = _DEFAULTS
 ) -> Solver[list[Detection]]:
     """Every object that the maps show. A start only places its own structure."""
     found, shares = [], np.linspace(0, 1, len(all_maps) + 1).tolist()
     for maps, own in zip(all_maps, _by_class(all_maps, starts)):
-        steps_of_class = detect_in(maps, own[:1], as_drawn)
+        steps_of_class = detect_in(maps, own[:1], options)
         objects = yield from subtask(steps_of_class, *shares[maps.index : maps.index + 2])
         objects = (
             objects[:1] if own else sorted(objects, key=lambda d: tuple(d.projection.shift[0]))
@@ -214,7 +215,7 @@ def _near_starts(
         found = []
         for maps, own in zip(all_maps, _by_class(all_maps, starts)):
             if own:
-                steps_of_class = detect_in(maps, own, options.begin == "as-drawn")
+                steps_of_class = detect_in(maps, own, options)
                 found += yield from subtask(steps_of_class, _PREDICTION_TIME, 1)
         if not any(
             d.label and d.shape and _leaves(d.shape, box, image, context / 2) for d in found

@@ -79,8 +79,11 @@ class Hypotheses:
         nearest = np.round(evidence.grid.indices(self._starts)).astype(int)
         self._clicks = np.clip(nearest, 0, np.array(evidence.grid.shape) - 1)
 
-    def solve(self) -> Solver[Candidates | None]:
-        """The objects of the starts, in order, and then those that were found besides."""
+    def solve(self, search: bool = True) -> Solver[Candidates | None]:
+        """The objects of the starts, in order, and then those that were found besides.
+
+        Without ``search``, doubtful proposals of instances are left as they are.
+        """
         yield Progress("Proposing objects", 0)
         regions, owners = self._owned(
             propose(self._prediction, self._index, self._class, self._clicks)
@@ -90,7 +93,7 @@ class Hypotheses:
         doubtful = self._doubtful(pool[0], touching) if pool else np.empty(0, int)
         if joined := self._joined(regions, owners, doubtful, touching):
             pool.append(self._free_form(*zip(*joined)))
-        if not self.objective.templates_suit:
+        if not (self.objective.templates_suit and (search or self._class.is_structure)):
             doubtful = doubtful[:0]
         suspects = [shape for row in doubtful if (shape := pool[0].shapes[row])]
         unsure = np.union1d(owners[doubtful], np.setdiff1d(np.arange(len(self._starts)), owners))

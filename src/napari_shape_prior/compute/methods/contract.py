@@ -45,6 +45,9 @@ class Estimator(Protocol):
         Each object's ``fit`` says how well the image supports it, on the scale of the report's.
         """
 
+    def quick(self, options: Any) -> Any:
+        """Options that segment well enough to compare two views of an image, in less time."""
+
     def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
         """Outlines from anywhere with their scores, or as they are if the method has none."""
 

@@ -48,9 +48,11 @@ class FitScale:
     """What is ``usual`` for each structure, by its label.
 
     Label 0 stands for instances, and for any structure of which none was held out and found.
+    ``spread`` is the standard deviation of the held-out objects' relative support.
     """
 
     usual: Mapping[int, Usual]
+    spread: float
 
     @classmethod
     def of(cls, held_out: Sequence[HeldOut]) -> FitScale | None:
@@ -60,7 +62,9 @@ class FitScale:
             return None
         labels = sorted({case.label for case in found})
         by_label = {k: Usual.of([case for case in found if case.label == k]) for k in labels}
-        return cls(by_label | {0: Usual.of(found)})
+        squares = sum((case.support / by_label[case.label].support - 1) ** 2 for case in found)
+        spread = (squares / max(len(found) - len(labels), 1)) ** 0.5
+        return cls(by_label | {0: Usual.of(found)}, spread)
 
     def _usual_for(self, item: Object) -> Usual:
         return self.usual.get(item.label, self.usual[0])
@@ -82,7 +86,7 @@ class FitScale:
         )
 
     def write(self, archive: Archive) -> None:
-        archive.put(labels=np.array(list(self.usual)))
+        archive.put(labels=np.array(list(self.usual)), spread=self.spread)
         archive.put(**dict(zip(Usual._fields, np.transpose(list(self.usual.values())))))
 
     @classmethod
@@ -90,4 +94,5 @@ class FitScale:
         labels = archive.array("labels", None, of=int).tolist()
         rows = np.transpose([archive.array(name, len(labels)) for name in Usual._fields])
         archive.require(0 in labels and (rows > 0).all(), "support")
-        return cls({label: Usual(*row) for label, row in zip(labels, rows.tolist())})
+        usual = {label: Usual(*row) for label, row in zip(labels, rows.tolist())}
+        return cls(usual, archive.number("spread"))

@@ -23,10 +23,13 @@ from .fit import FitScale
 from .tiles import cropped
 from .views import segment_in_view
 
-_FAMILIAR, _PLAUSIBLE = 0.9, 0.82
-"""Supports, where 1 is that of held-out objects. Below the first, other views are tried. Such a
-view must reach the second, since the best of several may do well by chance."""
-_FOREIGN, _FOREIGN_WITH_STARTS = 0.68, 0.45
+_FAMILIAR_RANGE, _DEVIATIONS = (0.75, 0.9), 2
+"""Supports are given so that 1 is that of held-out objects. Other views are tried if it is lower by
+so many of their standard deviations, within this range. The mean of many instances must reach its top."""
+_PLAUSIBLE = {"instances": 0.82, "structures": 0.7}
+"""Another view must reach this support, since the best of several may do well by chance. Instances
+need more, since only well supported ones are found at all."""
+_FOREIGN = {"instances": 0.68, "structures": 0.6, "starts": 0.4}
 """Below this support an image is refused. Starts yield objects that the model would pass over."""
 _MAX_ATYPICALITY = 1.2
 """For the mean over instances. Beyond it, groups of them have probably been taken for one."""
@@ -37,7 +40,7 @@ _NO_MERIT = 0.6
 """An instance with this support explains nothing. Wrong ones reach it."""
 _MIN_GAIN = 1.1
 """Another view must explain the image this much better than the plain one."""
-_MAX_TRIAL_PIXELS = {2: 500_000, 3: 1_500_000}
+_MAX_TRIAL_PIXELS = {2: 300_000, 3: 1_000_000}
 """Views of a large field of instances are tried on its middle part, of so many model pixels."""
 _MIN_INSTANCES = 3
 """Fewer may be abnormal objects or debris, and say little about their image."""
@@ -67,6 +70,15 @@ class Familiarity:
     scale: FitScale
     sizes: tuple[float, float, float]
     structures: int
+
+    @property
+    def kind(self) -> str:
+        return "structures" if self.structures else "instances"
+
+    @property
+    def least_support(self) -> float:
+        """Of the structures in an image that is like the examples."""
+        return float(np.clip(1 - _DEVIATIONS * self.scale.spread, *_FAMILIAR_RANGE))
 
     def write(self, archive: Archive) -> None:
         archive.put(sizes=np.array(self.sizes), structures=self.structures)
@@ -108,40 +120,51 @@ class Recogniser:
     def solve(self) -> Solver[Result]:
         """The result in the best view, with each object's support as its method gave it."""
         best = yield from self._tried(self.image, View(), self.options)
-        instances = not self.familiar.structures
-        if instances and self.starts is not None and len(self.starts) < _MIN_INSTANCES:
+        if self.starts is not None and self._says_little(best):
             return best.result
         if not best.is_familiar:
             best = yield from as_one_step(self._best(best), "Trying other views", 0.5)
-        least = _FOREIGN if self.starts is None else _FOREIGN_WITH_STARTS
-        says_little = instances and len(best.result.objects) < _MIN_INSTANCES
-        if best.support >= least or says_little or best.result.refused:
+        least = _FOREIGN[self.familiar.kind if self.starts is None else "starts"]
+        if best.support >= least or self._says_little(best) or best.result.refused:
             return best.result
         return Result(self.image.shape, (), (_REFUSAL,), refused=True)
 
+    def _says_little(self, trial: _Trial) -> bool:
+        count = len(trial.result.objects if self.starts is None else self.starts)
+        return not self.familiar.structures and count < _MIN_INSTANCES
+
     def _best(self, plain: _Trial) -> Solver[_Trial]:
         """Views are compared on a part of the image and with quick options, if that saves time."""
-        part, quick = self._part(), self.options.quick()
+        part, quick = self._part(), self.estimator.quick(self.options)
         is_exact = part is self.image and quick == self.options
         first = plain if is_exact else (yield from self._tried(part, View(), quick))
         best = replace(first, merit=_MIN_GAIN * first.merit, is_familiar=False)
         for view in self._views(plain):
             trial = yield from self._tried(part, view, quick)
-            if trial.support >= _PLAUSIBLE and (closer := self._to_usual_size(trial)):
+            if trial.support >= _PLAUSIBLE[self.familiar.kind] and (
+                closer := self._to_usual_size(trial)
+            ):
                 again = yield from self._tried(part, closer, quick)
                 trial = max(trial, again, key=lambda one: one.merit)
             best = max(best, trial, key=lambda one: one.merit)
-            if best.is_familiar:
+            # In a reduced view, a whole colony can pass for one object.
+            if best.is_familiar and not self._says_little(best):
                 break
         if best.result is first.result:
             return plain
         if not is_exact:
             best = yield from self._tried(self.image, best.result.view, self.options)
-        return best if best.support >= _PLAUSIBLE and best.merit > plain.merit else plain
+        return (
+            best
+            if best.support >= _PLAUSIBLE[self.familiar.kind] and best.merit > plain.merit
+            else plain
+        )
 
     def _views(self, plain: _Trial) -> Iterator[View]:
         """The likeliest first."""
-        if plain.support >= _PLAUSIBLE and (closer := self._to_usual_size(plain)):
+        if plain.support >= _PLAUSIBLE[self.familiar.kind] and (
+            closer := self._to_usual_size(plain)
+        ):
             yield closer
         yield View(inverted=True)
         yield from () if self.is_calibrated else map(View, _MAGNIFICATIONS)
@@ -193,16 +216,17 @@ class Recogniser:
             wanted = familiar.structures if self.starts is None else len(self.starts)
             supports = np.r_[supports, np.zeros(max(wanted - len(objects), 0))]
             support, merit = np.median(supports), supports.mean()
-            is_familiar = merit >= _FAMILIAR
+            is_familiar = merit >= familiar.least_support
         else:
-            volumes = np.array([item.mask.sum() for item in objects])
-            weights = volumes if self.starts is None else np.ones(len(objects))
+            # They count by their boundaries, so that a group explains more than its outer edge.
+            boundaries = np.array([item.mask.sum() for item in objects]) ** (1 - 1 / image.ndim)
+            weights = boundaries if self.starts is None else np.ones(len(objects))
             support = np.average(supports, weights=weights)
             merit = weights @ (
                 np.clip(supports - _NO_MERIT, 0, 1 - _NO_MERIT) / np.maximum(odd, 1) ** 2
             )
             is_typical = np.average(odd, weights=weights) <= _MAX_ATYPICALITY
-            is_familiar = support >= _FAMILIAR and is_typical
+            is_familiar = support >= _FAMILIAR_RANGE[1] and is_typical
         if excess == 1 or self.is_calibrated:
             return _Trial(result, float(support), float(merit), None, bool(is_familiar))
         return _Trial(result, float(support), float(merit / excess), size)

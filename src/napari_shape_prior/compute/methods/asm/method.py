@@ -56,6 +56,9 @@ class AsmEstimator:
     ) -> Solver[Result]:
         return segment(image, self.model, starts, options, pins)
 
+    def quick(self, options: AsmOptions) -> AsmOptions:
+        return options
+
     def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
         """Objects that still have their fitted points keep their scores."""
         judged = score_outlines(image, self.model.detector, objects)

@@ -40,6 +40,8 @@ _CORRECTION_WEIGHTS = (0.0, 0.4, 0.7, 1.0)
 _MIN_CORRELATION, _MIN_TARGET_CORRELATION = 0.12, 0.35
 """A target must match the template better than the first, which chance reaches, and by this share
 of how well the atlases do."""
+_QUICK_ATLASES = 2
+"""For comparing views of a target. A single one can register badly by chance."""
 _TRAINING_SAMPLES = 400_000
 _HIDDEN_UNITS = (96, 48)
 _FIRST_STEPS, _SECOND_STEPS = 200, 120
@@ -75,6 +77,10 @@ class AtlasModel:
         self, image: Image, starts: Sequence[Start] | None, options: AtlasOptions, pins: Array
     ) -> Solver[Result]:
         return segment(image, self, starts, options, pins)
+
+    def quick(self, options: AtlasOptions) -> AtlasOptions:
+        fewer = min(options.atlases, _QUICK_ATLASES)
+        return replace(options, atlases=fewer, fusion="majority", correct=False)
 
     def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
         """Atlases can judge only the labels that they voted for."""

@@ -1,7 +1,7 @@
 """Segment with a shape manifold: detect the objects, evolve their contours, and score them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -109,6 +109,9 @@ class ShapeContourModel:
             objects += scored(image, maps, own, projections)
         merge = solve.topology_of(options) == "merge"
         return solve.finished(image.shape, objects, not self.detector.overlapping, merge, problems)
+
+    def quick(self, options: ContourOptions) -> ContourOptions:
+        return replace(options, search=options.search and self.detector.classes[0].is_structure)
 
     def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
         return score_outlines(image, self.detector, objects)
