@@ -15,7 +15,7 @@ from ..shapes.distance import SignedDistance
 _CORE_MARGIN = 0.25
 """Of the inradius: enough to part the cores of touching objects, and to leave each one a core."""
 _RIM = 1.5
-"""In core margins."""
+"""In core margins: wide enough to teach where an outlined object ends."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,12 +22,9 @@ _BEYOND_OBJECT = 0.2
 """Of its extent: how far outside an object's box a crop may be centred. In a volume, this shows
 the slices just beyond the object, where it is hardest to tell that it has ended."""
 _STROKE_SHARE = 0.5
-"""Of those crops, in an image with strokes on its background, lie on a stroke."""
-_DRAWN_SHARE, _INTERPOLATED_WEIGHT = 0.5, 0.3
-"""In a volume with few outlined slices: the share of crops that are moved onto one of them, and
-what a pixel of the other slices counts for."""
-_BEYOND_DRAWN = 0.6
-"""The completeness beyond the outermost outlined slices, where objects probably end."""
+"""Of the crops that lie anywhere in an image with strokes on its background, those on a stroke."""
+_DRAWN_SHARE = 0.5
+"""In a volume with few outlined slices, the share of crops that are moved onto one of them."""
 _OCCLUDED_SHARE, _MARKED_SHARE = 0.25, 0.15
 """Of crops with an occluder on their object, and of the others with a marking anywhere."""
 _MIN_ROTATION, _ROTATION_SHARE = 0.3, 0.6
@@ -145,22 +142,7 @@ class CropSampler:
         if geometry.has_flows:
             flows = np.array([sample(flow, indices) for flow in image.flows])
             targets.append(np.tensordot(floats(frame.T), flows, 1))
-        # Nobody labelled what lies beyond the image.
-        weights = floats(((indices > -0.5) & (indices < floats(grid.shape) - 0.5)).all(-1))
-        if not use_held_out:
-            weights *= sample(image.not_held_out, indices)
-        completeness = np.ones((geometry.classes, side, side), np.float32)
-        completeness *= image.coverage.of_classes(geometry.classes)[:, None, None]
-        if (slices := image.coverage.slices) and (drawn := image.drawn) is not None:
-            at = np.round(indices[..., slices.axis])
-            weights *= np.where(np.isin(at, drawn), 1, np.float32(_INTERPOLATED_WEIGHT))
-            beyond = np.maximum(drawn[0] - at, at - drawn[-1]) >= slices.gap
-            completeness *= np.where(beyond, np.float32(_BEYOND_DRAWN), 1)
-            weights = np.where(beyond, weights / np.float32(_INTERPOLATED_WEIGHT), weights)
-        if completeness.min() < 1:
-            completeness = np.maximum(
-                completeness, sample(image.known, indices) * (completeness > 0)
-            )
+        weights, completeness = image.labelled_at(indices, use_held_out)
         inputs, number = inputs.reshape(-1, side, side), self.images.index(image)
         return inputs, np.concatenate(targets), weights[None], completeness, number
 

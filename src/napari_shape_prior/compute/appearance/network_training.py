@@ -27,7 +27,6 @@ _AVERAGED_SHARE = 0.025
 _CORE_WEIGHT, _VISIBILITY_WEIGHT = 0.5, 0.5
 _AGREEMENT_FROM = 0.15
 """The share of the steps after which the network knows enough to disagree with an example."""
-_DICE_POWER = 1
 _BACKGROUND_FLOW_WEIGHT = 0.02
 """Flows outside objects are never followed, so they need only stay small."""
 
@@ -47,7 +46,7 @@ def loss_of(outputs: Tensor, targets: Tensor, weights: Tensor, completeness: Ten
     entropy = functional.binary_cross_entropy_with_logits(
         outputs[:, :scalars], targets[:, :scalars], weights, reduction="none"
     ).mean(pixels)
-    sure = weights * completeness**_DICE_POWER
+    sure = weights * completeness
     found, true = outputs[:, :classes].sigmoid() * sure, targets[:, :classes] * sure
     dice = (2 * (found * targets[:, :classes]).sum(pixels) + 1) / ((found + true).sum(pixels) + 1)
     loss = entropy[:classes].sum() + _CORE_WEIGHT * entropy[classes:-1].sum() + 1 - dice.mean()

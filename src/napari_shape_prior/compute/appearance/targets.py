@@ -7,7 +7,8 @@ import numpy as np
 
 from ..core.coverage import Coverage
 from ..core.grid import Grid, bounds
-from ..core.runtime import Array
+from ..core.interpolation import sample
+from ..core.runtime import Array, floats
 from .annotations import AnnotatedImage, Annotation, known_rim
 from .flows import flows_of
 from .network import NetworkGeometry
@@ -15,6 +16,10 @@ from .pyramid import normalised
 
 _HELD_OUT_MARGIN = 3
 """In core margins: around a held-out object, so much more is kept from training."""
+_INTERPOLATED_WEIGHT = 0.3
+"""What a pixel counts for in a slice that was interpolated, not outlined."""
+_BEYOND_DRAWN = 0.6
+"""The completeness beyond the outermost outlined slices, where objects probably end."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,3 +107,21 @@ class TrainingImage:
             annotated.annotations,
             coverage,
         )
+
+    def labelled_at(self, indices: Array, use_held_out: bool) -> tuple[Array, Array]:
+        """At ``indices`` (*shape, ndim): each pixel's weight, and each class's completeness."""
+        # Nobody labelled what lies beyond the image.
+        weights = floats(((indices > -0.5) & (indices < floats(self.grid.shape) - 0.5)).all(-1))
+        if not use_held_out:
+            weights *= sample(self.not_held_out, indices)
+        usual = floats(self.coverage.of_classes(len(self.regions) // 2))
+        completeness = np.multiply.outer(usual, np.ones_like(weights))
+        if (slices := self.coverage.slices) and self.drawn is not None:
+            at = np.round(indices[..., slices.axis])
+            beyond = np.maximum(self.drawn[0] - at, at - self.drawn[-1]) >= slices.gap
+            weights[~beyond & ~np.isin(at, self.drawn)] *= _INTERPOLATED_WEIGHT
+            completeness[:, beyond] *= _BEYOND_DRAWN
+        if completeness.min() < 1:
+            known = sample(self.known, indices) * (completeness > 0)
+            completeness = np.maximum(completeness, known)
+        return weights, completeness

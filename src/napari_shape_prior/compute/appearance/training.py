@@ -55,7 +55,6 @@ _MLP_STEPS_BESIDE_NETWORK = 0.7
 """The share of those steps that a boundary classifier gets if a network needs the time."""
 _EARLY_STAGE, _EARLY_SIZES = 0.1, 2
 """The completeness is estimated after this share of the steps, or so many batch sizes."""
-STATS: dict = {}
 _FIRST_STAGE = 0.65
 """The share of the network's steps that are taken without the held-out objects."""
 _NETWORK_TIME = 0.85
@@ -224,7 +223,6 @@ class AppearanceTrainer:
             self.appearance(), self.surroundings, self.step, self._margins[0], self.device
         )
         share = yield from as_one_step(steps, "Counting unlabelled objects", progress)
-        STATS["share2" if progress == 1 else "share"] = round(share, 2)
         return share < COMPLETE
 
     def _assume(self, is_partial: bool) -> None:
@@ -241,7 +239,7 @@ class AppearanceTrainer:
             ]
 
     def add_found_objects(self, found: Sequence[Sequence[Annotation]]) -> None:
-        """Let the network also learn from objects that a model found in each of ``surroundings``."""
+        """Let the network also learn from the objects that were found in each of ``surroundings``."""
         assert self._network is not None
         self.surroundings = [
             replace(one, annotations=[*one.annotations, *more])

@@ -7,15 +7,20 @@ import numpy as np
 from ..appearance.annotations import AnnotatedImage, Annotation
 from ..appearance.network import NetworkAppearance
 from ..appearance.training import AppearanceTrainer
+from ..core.grid import Grid
+from ..core.image import Image
 from ..core.progress import Solver
 from ..core.report import HeldOut
 from ..core.results import Object
+from ..shapes.distance import SignedDistance
 from .detector import predict
 from .hypotheses import Hypotheses
 from .model import Detector
 
 _MIN_QUALITY = 0.9
-_MIN_TYPICALITY = 1.0
+"""Of the quality that most held-out objects reach."""
+_MAX_OUTLINED = 0.05
+"""The share of a proposal that may lie in an outlined object, as where the two touch."""
 _MIN_OVERLAP = 0.6
 """The median that held-out objects must reach where they are found. Rougher outlines mislead."""
 
@@ -54,12 +59,16 @@ def confident_objects(
     if found is None:
         return []
     sure = found.quality >= _MIN_QUALITY * maps.object_class.expected.quality
-    sure &= hypotheses.objective.typicality(found) >= _MIN_TYPICALITY
+    sure &= hypotheses.objective.typicality(found) == 1
     for annotation in one.annotations:
-        sure &= (annotation.shape.at(found.outlines.interior) < 0).mean(1) < 0.05
-    nothing = Object(0, one.box, np.empty(0))
+        sure &= (annotation.shape.at(found.outlines.interior) < 0).mean(1) < _MAX_OUTLINED
     return [
-        Annotation(nothing, shape, 0, found.placements.linear[row], False)
+        Annotation(_object_of(shape, one.image), shape, 0, found.placements.linear[row], False)
         for row in np.flatnonzero(sure)
         if (shape := found.shapes[row])
     ]
+
+
+def _object_of(shape: SignedDistance, image: Image) -> Object:
+    box = image.around(shape.boundary.min(0), shape.boundary.max(0))
+    return Object(0, box, shape.at(Grid.over(box, image.spacing).positions()) < 0)

@@ -35,7 +35,6 @@ _MIN_VOLUME_QUANTILE, _MIN_VOLUME_FACTOR, _MIN_VOLUME_RANGE = 0.05, 0.7, (0.04, 
 """A proposal is debris below a fraction of the smallest examples' volume, within limits that are
 fractions of the median volume."""
 _CONNECTED_SHARE = 0.85
-_SELF_TRAIN = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +93,8 @@ class PartlyTrained:
         if trainer is None:
             return self.detector, Report()
         agreement = {trainer.indices[k]: dice for k, dice in trainer.agreement().items()}
-        taught = 0
-        if _SELF_TRAIN:
-            taught = yield from as_one_step(
-                self_train(self.detector, trainer, held_out), "Finding unlabelled objects", 0
-            )
+        finding = self_train(self.detector, trainer, held_out)
+        taught = yield from as_one_step(finding, "Finding unlabelled objects", 0)
         yield from trainer.train_with_held_out()
         report = Report(held_out, agreement, trainer.is_partial, taught)
         return _with_appearance(self.detector, trainer), report

@@ -49,7 +49,6 @@ _REFUSAL = (
     "mirrored or inverted. It may show something else, or have another stain or focus. Add "
     "examples like it, and train again."
 )
-LOG: list = []
 
 
 def typical_size(objects: Sequence[Object], image: Image) -> float:
@@ -199,7 +198,6 @@ class Recogniser:
             if image is self.image and view == View():
                 raise
             result = Result(image.shape, (), view=view)  # such as a part that is constant
-        LOG.append(self._judged(image, result))
         return self._judged(image, result)
 
     def _judged(self, image: Image, result: Result) -> _Trial:
