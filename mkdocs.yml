@@ -17,6 +17,8 @@ nav:
   - index.md
   - tutorial.md
   - choosing.md
+  - examples.md
+  - new_images.md
   - network.md
   - Panels:
       - panels/common.md

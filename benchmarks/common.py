@@ -54,12 +54,13 @@ def watched(command):
 
 @dataclass(frozen=True)
 class Setup:
-    """The arguments of run.py. ``hidden`` and ``models`` are folders or None."""
+    """The arguments of run.py. ``hidden``, ``models`` and ``changed`` are folders or None."""
 
     data: Path
     sets: tuple[str, ...] = ()
     hidden: Path | None = None
     models: Path | None = None
+    changed: Path | None = None
 
     def wants(self, name):
         return not self.sets or name in self.sets
@@ -117,6 +118,14 @@ def dices(truth, labels):
     labels = labels // 255 if len(truth) == 1 and labels.max() == 255 else labels
     shared, true, found = _overlaps(truth, labels)
     return (2 * shared.diagonal() / np.maximum(true + found[: len(true)], 1))[true > 0]
+
+
+def overlaps_by_label(truth, labels, structures):
+    """Each label's intersection over union with its structure, or with its best true instance."""
+    labels = labels // 255 if structures and labels.max() == 255 else labels
+    shared, true, found = _overlaps(truth, labels)
+    iou = shared / np.maximum(true[:, None] + found - shared, 1)
+    return iou.diagonal() if structures else iou.max(0)
 
 
 def matches(truths, results):

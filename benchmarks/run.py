@@ -12,7 +12,17 @@ from pathlib import Path
 
 from common import Setup
 
-PARTS = ["accuracy", "ablation", "clicks", "contours", "atlases", "startup", "window", "scaling"]
+PARTS = [
+    "accuracy",
+    "ablation",
+    "robustness",
+    "clicks",
+    "contours",
+    "atlases",
+    "startup",
+    "window",
+    "scaling",
+]
 
 
 def arguments():
@@ -24,8 +34,8 @@ def arguments():
         nargs="+",
         default=[],
         metavar="SET",
-        help="for accuracy, ablation and clicks: only these folders of DATA, or the synthetic "
-        "crosses",
+        help="for accuracy, ablation, robustness and clicks: only these folders of DATA, or the "
+        "synthetic crosses",
     )
     parser.add_argument(
         "--hidden",
@@ -38,6 +48,12 @@ def arguments():
         type=Path,
         help="a folder in which models are kept and used again: SET.shapeprior for a manifold, "
         "SET.asm.shapeprior and SET.atlas.shapeprior. Empty it after a change to training.",
+    )
+    parser.add_argument(
+        "--changed",
+        type=Path,
+        help="for robustness: a folder of changed copies, named SET.CHANGE. One with train/ is "
+        "learned from, and one with test/ is segmented.",
     )
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
@@ -54,11 +70,12 @@ if __name__ == "__main__":
     given = arguments()
     if len(given.parts) == 1:
         print(f"\n## {given.parts[0]}", flush=True)
-        setup = Setup(given.data, tuple(given.sets), given.hidden, given.models)
+        setup = Setup(given.data, tuple(given.sets), given.hidden, given.models, given.changed)
         import_module(given.parts[0]).main(setup)
     else:
         options = ["--sets", *given.sets] if given.sets else []
         options += ["--hidden", given.hidden] if given.hidden else []
         options += ["--models", given.models] if given.models else []
+        options += ["--changed", given.changed] if given.changed else []
         for part in given.parts or PARTS:
             subprocess.run([sys.executable, __file__, given.data, part, *options], check=True)

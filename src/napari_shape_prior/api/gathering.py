@@ -25,7 +25,7 @@ from .masks import is_ours
 from .opening import as_raster
 
 BACKGROUND_NAMES = frozenset({"background", "debris", "ignore"})
-"""Outlines and strokes of these classes mark what is no object. The last is QuPath's ``Ignore*``."""
+"""Outlines and strokes so named mark what is no object. The last is QuPath's ``Ignore*``."""
 _NO_CLASS = "unclassified"
 
 

@@ -40,8 +40,8 @@ def report_sentences(
         )
     elif scores:
         yield (
-            f"On {scores['objects']} held-out object(s), with no starts: Dice {scores['dice']:.2f}, "
-            f"and {scores['found']:.0%} found."
+            f"On {scores['objects']} held-out object(s), with no starts: "
+            f"Dice {scores['dice']:.2f}, and {scores['found']:.0%} found."
         )
     else:
         yield "There are too few examples to hold some out, so the model's accuracy is unknown."
@@ -53,7 +53,10 @@ def report_sentences(
             for k, dice in worst
             if 1 - dice > _DISAGREEMENT * (1 - median)
         ]:
-            yield f"These examples disagree most with the rest, whose Dice is {median:.2f}: {', '.join(named)}."
+            yield (
+                f"These examples disagree most with the rest, whose Dice is {median:.2f}: "
+                f"{', '.join(named)}."
+            )
 
 
 def _coverage_sentences(

@@ -25,7 +25,7 @@ from .pairing import paired
 from .summaries import classes_sentence, report_sentences
 
 _MIN_DICE = 0.3
-"""Held-out outlines that follow no edges, and that are matched worse than this, were not learned."""
+"""Outlines that follow no edges, and that are matched worse when held out, were not learned."""
 _MIN_CLASS_GAIN = 0.2
 """Of the way from chance to certainty. Values that are told apart less well are no classes."""
 

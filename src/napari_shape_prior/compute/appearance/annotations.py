@@ -42,7 +42,7 @@ class AnnotatedImage:
     coverage: Coverage = field(default_factory=Coverage)
 
     def within(self, margin: float) -> AnnotatedImage:
-        """The part within a length ``margin`` of the box of all that is marked, or of the centre."""
+        """The part within a length ``margin`` of all that is marked, or of the centre."""
         image, background = self.image, self.coverage.background
         marked = [a.item for a in self.annotations] + ([background] if background else [])
         centre = np.array(image.shape) // 2

@@ -2,7 +2,7 @@
 
 Early in training, a classifier cannot yet tell an outlined object from an unlabelled one of the
 same look. Of the pixels that it is surest of, the outlined share is then the completeness of the
-outlines (Elkan and Noto, 2008).
+outlines.
 """
 
 from collections.abc import Sequence

@@ -134,7 +134,7 @@ def _edges(image: Image, box: Box, stride: Array) -> Array:
 
 
 def _directions(channels: Array | Sequence[Array]) -> Array:
-    """The traceless structure tensor's components, as (k, *shape), in proportion to the gradient."""
+    """The traceless structure tensor (components, *shape), in proportion to the gradient."""
     ndim, total = channels[0].ndim, np.float32(0)
     for channel in channels:
         smooth = blur(channel, np.ones(ndim))

@@ -239,7 +239,7 @@ class AppearanceTrainer:
             ]
 
     def add_found_objects(self, found: Sequence[Sequence[Annotation]]) -> None:
-        """Let the network also learn from the objects that were found in each of ``surroundings``."""
+        """Let the network also learn from the objects found in each of ``surroundings``."""
         assert self._network is not None
         self.surroundings = [
             replace(one, annotations=[*one.annotations, *more])

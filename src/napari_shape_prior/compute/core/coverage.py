@@ -52,7 +52,7 @@ class Coverage:
 def unlabelled_target(probability: Any, completeness: Any) -> Any:
     """The probability that a pixel which nobody outlined is in an object, by Bayes' rule.
 
-    ``probability`` is a classifier's own estimate, as an array or a tensor. Training towards the result is the
-    expectation-maximisation algorithm for positive and unlabelled data (Ward et al., 2009).
+    ``probability`` is a classifier's own estimate, as an array or a tensor. Training towards the
+    result is the expectation-maximisation algorithm for positive and unlabelled data.
     """
     return probability * (1 - completeness) / (1 + 1e-6 - probability * completeness)

@@ -79,7 +79,8 @@ class TrainingOptions(Options):
         "auto",
         "Label values are",
         "Whether a value names a recurring structure (1 = left lung), an arbitrary instance "
-        "(nucleus 57) or a class of many objects (2 = dead cells). Auto works it out from the examples.",
+        "(nucleus 57) or a class of many objects (2 = dead cells). "
+        "Auto works it out from the examples.",
         choices=("auto", "structures", "instances", "classes"),
         basic=True,
     )

@@ -169,7 +169,7 @@ def without_overlap(objects: list[Object]) -> list[Object]:
 
 
 def containers(objects: Sequence[Object]) -> dict[int, int]:
-    """For each object that lies within a larger one of another class and its frame, their indices."""
+    """The index of each object that lies within a larger one of another class, and that one's."""
     if len({item.class_name for item in objects}) < 2:
         return {}
     solid = [replace(item, mask=ndimage.binary_fill_holes(item.mask)) for item in objects]

@@ -30,7 +30,7 @@ _CONTRADICTING_LOGIT = -2.0
 def scored(
     image: Image, maps: ClassMaps, items: Sequence[Object], projections: Placements | None = None
 ) -> list[Object]:
-    """Objects with their support as ``fit``, ``inferred`` share, ``atypicality`` and manifold coordinates.
+    """Objects with their support as ``fit``, and ``inferred``, ``atypicality`` and coordinates.
 
     The support is the outline's quality, times how sure the regions' classifier is of the object.
     A part of an outline is inferred if it is hidden, or if the image shows no object inside it.

@@ -25,7 +25,7 @@ from .views import segment_in_view
 
 _FAMILIAR_RANGE, _DEVIATIONS = (0.75, 0.9), 2
 """Supports are given so that 1 is that of held-out objects. Other views are tried if it is lower by
-so many of their standard deviations, within this range. The mean of many instances must reach its top."""
+so many of their standard deviations, within this range. Instances must reach its top."""
 _PLAUSIBLE = {"instances": 0.82, "structures": 0.7}
 """Another view must reach this support, since the best of several may do well by chance. Instances
 need more, since only well supported ones are found at all."""

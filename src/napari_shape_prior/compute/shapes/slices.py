@@ -1,6 +1,6 @@
 """Whole objects from a volume that was outlined on some of its slices only.
 
-Each object's sections are joined by shape-based interpolation (Raya and Udupa, 1990).
+Each object's sections are joined by shape-based interpolation.
 """
 
 from collections.abc import Sequence
