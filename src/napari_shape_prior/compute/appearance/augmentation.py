@@ -23,7 +23,7 @@ _BEYOND_OBJECT = 0.2
 the slices just beyond the object, where it is hardest to tell that it has ended."""
 _STROKE_SHARE = 0.5
 """Of the crops that lie anywhere in an image with strokes on its background, those on a stroke."""
-_DRAWN_SHARE = 0.5
+_DRAWN_SHARE = 0.85
 """In a volume with few outlined slices, the share of crops that are moved onto one of them."""
 _OCCLUDED_SHARE, _MARKED_SHARE = 0.25, 0.15
 """Of crops with an occluder on their object, and of the others with a marking anywhere."""

@@ -19,13 +19,19 @@ from .pyramid import Pyramid
 
 COMPLETE = 0.7
 """From this estimate on, the outlines are complete. Some debris always looks like an object."""
-SOME_OUTLINED = 0.2
-"""The completeness that training assumes otherwise. It need not be exact, but must be low enough
-that an unlabelled object is not trained away."""
+UNLABELLED_IMAGE = 0.2
+"""The most completeness that an image with no outlines gets. Its debris is then still learned."""
+_CAUTION, _ASSUMED_RANGE = 0.8, (0.05, 0.5)
+"""Training assumes somewhat less than the estimate. With too much, it trains objects away."""
 _MIN_IMAGES, _MAX_PIXELS = 2, 2_000_000
 """Images are looked at until there are so many, and they hold so many of the pyramid's pixels."""
 _MAX_REGION = 2
 """An unlabelled region counts as at most so many objects. A larger one is a wall or a shadow."""
+
+
+def assumed_completeness(share: float) -> float:
+    """For outlines that are partial, given what ``outlined_share`` estimated."""
+    return float(np.clip(_CAUTION * share, *_ASSUMED_RANGE))
 
 
 def outlined_share(

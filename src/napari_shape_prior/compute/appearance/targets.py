@@ -16,7 +16,7 @@ from .pyramid import normalised
 
 _HELD_OUT_MARGIN = 3
 """In core margins: around a held-out object, so much more is kept from training."""
-_INTERPOLATED_WEIGHT = 0.3
+_INTERPOLATED_WEIGHT = 0.2
 """What a pixel counts for in a slice that was interpolated, not outlined."""
 _BEYOND_DRAWN = 0.6
 """The completeness beyond the outermost outlined slices, where objects probably end."""

@@ -18,7 +18,7 @@ from ..core.runtime import Array, in_threads
 from .annotations import AnnotatedImage, Annotation, core_margin
 from .augmentation import CropSampler
 from .boundary import boundary_samples, sampling_step
-from .completeness import COMPLETE, SOME_OUTLINED, outlined_share
+from .completeness import COMPLETE, assumed_completeness, outlined_share
 from .copy_paste import paste_objects
 from .filter_bank import Features, FilterBank
 from .filter_samples import region_samples
@@ -211,26 +211,30 @@ class AppearanceTrainer:
         share = _EARLY_STAGE / _FIRST_STAGE
         yield from subtask(self._train(early, self._mlp_steps, _EARLY_STAGE, False), 0, share)
         outlined = self._options.outlined if self._traits.instances else "all"
-        if outlined == "some" or (outlined == "auto" and (yield from self._seem_partial(share))):
-            self._assume(is_partial=True)
+        if outlined != "all":
+            found = yield from self._outlined_share(share)
+            if outlined == "some" or found < COMPLETE:
+                self._assume(assumed_completeness(found))
         yield from subtask(self._train(later, self._mlp_steps, _FIRST_STAGE, False), share, 1)
         # So early, debris may have passed for objects. It has been told apart by now.
-        if outlined == "auto" and self.is_partial and not (yield from self._seem_partial(1)):
-            self._assume(is_partial=False)
+        may_revise = outlined == "auto" and self.is_partial
+        if may_revise and (yield from self._outlined_share(1)) >= COMPLETE:
+            self._assume(1.0)
 
-    def _seem_partial(self, progress: float) -> Solver[bool]:
+    def _outlined_share(self, progress: float) -> Solver[float]:
         steps = outlined_share(
             self.appearance(), self.surroundings, self.step, self._margins[0], self.device
         )
-        share = yield from as_one_step(steps, "Counting unlabelled objects", progress)
-        return share < COMPLETE
+        return as_one_step(steps, "Counting unlabelled objects", progress)
 
-    def _assume(self, is_partial: bool) -> None:
-        """Go on with, or without, allowing for objects that nobody outlined."""
-        self.is_partial, completeness = is_partial, SOME_OUTLINED if is_partial else 1.0
+    def _assume(self, completeness: float) -> None:
+        """Go on with another probability that an object was outlined."""
+        self.is_partial = completeness < 1
         self.surroundings = [_at_most(completeness, one) for one in self._as_given]
         if self._network is None:
-            self._filters = [self._filter_trainer(completeness)] if is_partial else self._filters
+            self._filters = (
+                [self._filter_trainer(completeness)] if self.is_partial else self._filters
+            )
         else:
             sampler = self._network.sampler
             sampler.images = [

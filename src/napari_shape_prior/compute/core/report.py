@@ -21,7 +21,8 @@ class HeldOut:
     ``label`` is the structure's, or 0 for an instance. ``overlap`` is the intersection over the
     union. ``support`` is the method's own score of its outline, or NaN if it found none.
     ``volume`` is the true one, and ``error`` the mean distance of its landmarks if it has any, both
-    in the model's pixels.
+    in the model's pixels. One that ``is_seen`` was trained on after all: it makes up for too few
+    held-out ones, and is left out of the scores.
     """
 
     label: int
@@ -29,6 +30,7 @@ class HeldOut:
     support: float
     volume: float
     error: float = np.nan
+    is_seen: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,11 @@ class Report:
     @property
     def scores(self) -> dict[str, float]:
         """Over the held-out objects: their number, mean Dice, share found and landmark error."""
-        if not self.held_out:
+        unseen = [case for case in self.held_out if not case.is_seen]
+        if not unseen:
             return {}
-        overlaps = np.array([case.overlap for case in self.held_out])
-        errors = [case.error for case in self.held_out if np.isfinite(case.error)]
+        overlaps = np.array([case.overlap for case in unseen])
+        errors = [case.error for case in unseen if np.isfinite(case.error)]
         return {
             "objects": len(overlaps),
             "dice": float(np.mean(2 * overlaps / (1 + overlaps))),

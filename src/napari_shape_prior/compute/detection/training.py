@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..appearance.annotations import AnnotatedImage, Annotation, core_margin
-from ..appearance.completeness import SOME_OUTLINED
+from ..appearance.completeness import UNLABELLED_IMAGE
 from ..appearance.network import NetworkAppearance
 from ..appearance.occluders import with_occluders
 from ..appearance.training import AppearanceTrainer, ClassTraits, EncoderSource
@@ -29,6 +29,9 @@ _HELD_OUT_EVERY = 5
 _MANY_IMAGES = 8
 """From so many images on, whole ones are held out. Of fewer, single objects are."""
 _MAX_VALIDATION_IMAGES, _MAX_VALIDATION_OBJECTS = 8, {2: 120, 3: 12}
+_MIN_HELD_OUT = 12
+"""Fewer held-out instances may all be hard ones by chance. What to expect of an object is then
+measured on others too."""
 _MAX_REPEATS = 8
 """A held-out object is hidden in at most so many ways."""
 _MIN_VOLUME_QUANTILE, _MIN_VOLUME_FACTOR, _MIN_VOLUME_RANGE = 0.05, 0.7, (0.04, 0.2)
@@ -63,13 +66,14 @@ class PartlyTrained:
         Fewer objects than ``wanted`` are hidden in several ways, so that no lucky guess decides.
         """
         appearance, images = self.blind.appearance, []
-        if isinstance(appearance, NetworkAppearance) and self.validation:
-            held_out = sum(a.held_out for one in self.validation for a in one.annotated.annotations)
+        unseen = [one for one in self.validation if any(a.held_out for a in one.references)]
+        if isinstance(appearance, NetworkAppearance) and unseen:
+            held_out = sum(a.held_out for one in unseen for a in one.references)
             repeats = int(np.clip(wanted // held_out, 1, _MAX_REPEATS))
-            for seed, one in enumerate(self.validation * repeats):
+            for seed, one in enumerate(unseen * repeats):
                 copy = with_occluders(one.annotated, seed)
                 maps = yield from predict(self.blind, copy.image, copy.box, device)
-                images.append(ValidationImage(copy, maps))
+                images.append(ValidationImage(copy, maps, ()))
         return images
 
     def held_out(
@@ -80,11 +84,12 @@ class PartlyTrained:
         for one in self.validation:
             annotated = one.annotated
             result = yield from outline(annotated.image, (yield from detect_all(one.maps)))
-            truths = [a.item for a in annotated.annotations if a.held_out]
+            truths = [annotation.item for annotation in one.references]
             structures = self.blind.classes[0].is_structure
-            cases += compared(
+            own = compared(
                 truths, result.objects, structures, annotated.image.spacing, annotated.coverage
             )
+            cases += [replace(c, is_seen=not a.held_out) for c, a in zip(own, one.references)]
         return cases
 
     def complete(self, held_out: list[HeldOut]) -> Solver[tuple[Detector, Report]]:
@@ -188,7 +193,7 @@ def _coverage(example: Example, labels: list[int], outlined: str) -> Coverage:
     if outlined == "all":
         return example.coverage
     if not example.objects:
-        return replace(example.coverage, completeness=SOME_OUTLINED)
+        return replace(example.coverage, completeness=UNLABELLED_IMAGE)
     present = {item.label for item in example.objects}
     missing = tuple(k for k, label in enumerate(labels) if label and label not in present)
     return replace(example.coverage, missing=missing)
@@ -260,14 +265,17 @@ def _validation(
     assert blind.appearance is not None
     images: list[ValidationImage] = []
     objects = 0
-    for one, pyramid in zip(trainer.images, trainer.pyramids):
-        count = sum(annotation.held_out for annotation in one.annotations)
-        if (
-            count
-            and len(images) < _MAX_VALIDATION_IMAGES
-            and objects < _MAX_VALIDATION_OBJECTS[one.image.ndim]
-        ):
+    held_out = sum(a.held_out for one in trainer.images for a in one.annotations)
+    uses_all = 0 < held_out < _MIN_HELD_OUT and not blind.classes[0].is_structure
+    pairs = sorted(
+        zip(trainer.images, trainer.pyramids),
+        key=lambda pair: not any(a.held_out for a in pair[0].annotations),
+    )
+    for one, pyramid in pairs:
+        references = [a for a in one.annotations if a.held_out or uses_all]
+        limit = _MAX_VALIDATION_OBJECTS[one.image.ndim]
+        if references and len(images) < _MAX_VALIDATION_IMAGES and objects < limit:
             prediction = yield from blind.appearance.predict(one.image, one.box, pyramid, device)
-            images.append(ValidationImage(one, class_maps(blind, prediction, pyramid)))
-            objects += count
+            images.append(ValidationImage(one, class_maps(blind, prediction, pyramid), references))
+            objects += len(references)
     return images

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..appearance.annotations import AnnotatedImage
+from ..appearance.annotations import AnnotatedImage, Annotation
 from .candidates import Candidates
 from .detector import ClassMaps
 from .model import Expectations
@@ -18,19 +18,21 @@ _REACHES = (0.3, 0.2)
 
 @dataclass(frozen=True, eq=False)
 class ValidationImage:
-    """An image with held-out objects, and the maps of each class that were predicted for it."""
+    """An image, and the maps of each class that were predicted for it.
+
+    ``references`` are the objects that show what to expect: as a rule, its held-out ones.
+    """
 
     annotated: AnnotatedImage
     maps: Sequence[ClassMaps]
+    references: Sequence[Annotation]
 
 
 def measure_expectations(images: Sequence[ValidationImage], index: int) -> Expectations:
     """For the class with an ``index``. With no held-out object, the defaults hold."""
     quality, template_quality, residual = [], [], []
     for one in images:
-        shapes = [
-            a.shape for a in one.annotated.annotations if a.held_out and a.class_index == index
-        ]
+        shapes = [a.shape for a in one.references if a.class_index == index]
         if not shapes:
             continue
         evidence, owners = one.maps[index].evidence, np.arange(len(shapes))
