@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -40,7 +41,8 @@ IMAGES = [one[0] for one in FIELDS]
 
 
 def meaning(images, labels):
-    return interpreted(finish(gather(list(zip(images, labels)), Layout(), [])), "auto")
+    gathered, found = interpreted(finish(gather(list(zip(images, labels)), Layout(), [])), "auto")
+    return gathered.examples, found
 
 
 def test_the_meaning_of_label_values_is_worked_out():
@@ -72,6 +74,25 @@ def test_named_outlines_are_classes_even_where_a_name_occurs_once():
         ["dead", "live"],
     ]
     assert examples[0].coverage.background.box[1].start == 65
+
+
+def test_a_layer_for_each_organ_gives_named_structures():
+    scans = [scenes.organs(seed) for seed in range(2)]
+    labels = {name: [s.labels == k for s in scans] for k, name in [(3, "heart"), (1, "lung")]}
+    model = nsp.train("atlas", [s.image for s in scans], labels)
+    assert model.names == {1: "heart", 2: "lung"}
+    assert matched(nsp.segment(scans[0].image, model).labels == 1, 1 * (scans[0].labels == 3)) > 0.9
+
+
+def test_reviewed_results_add_to_examples_whose_values_are_classes():
+    numbered = nsp.review(IMAGES[1], FIELDS[1][2])
+    named = [
+        replace(o, class_name=str(FIELDS[1][1][o.box][o.mask].max())) for o in numbered.objects
+    ]
+    examples, found = meaning(IMAGES[:2], [FIELDS[0][1], replace(numbered, objects=tuple(named))])
+    assert found == "classes"
+    for example in examples:
+        assert sorted(item.class_name for item in example.objects) == ["1"] * 6 + ["2"] * 6
 
 
 def test_a_folder_for_each_class_gives_each_object_its_class(tmp_path):

@@ -24,7 +24,7 @@ def found_share(labels, truth):
 def test_the_magnification_is_estimated_and_reported(cell_model, cells, factor):
     result = nsp.segment(rescale(cells.image, factor), cell_model)
     assert result.view.magnification == pytest.approx(factor, rel=0.2)
-    assert any("as large as" in problem for problem in result.problems) == (factor != 1)
+    assert any("times as large" in problem for problem in result.problems) == (factor != 1)
     assert found_share(result.labels, rescale(cells.labels, factor, order=0)) > 0.85
 
 

@@ -116,8 +116,8 @@ def comparing(
     pairs, skipped = paired(images, labels)
 
     def solver() -> Solver[Comparison]:
-        examples, meaning = interpreted((yield from gather(pairs, layout, skipped)), "auto")
-        examples = [example for example in split_nested(examples)[0] if example.objects]
+        gathered, meaning = interpreted((yield from gather(pairs, layout, skipped)), "auto")
+        examples = [example for example in split_nested(gathered.examples)[0] if example.objects]
         if len(examples) < 2 or not examples[0].has_image:
             raise ValueError("Comparing methods needs at least 2 outlined images. Outline another.")
         return (yield from _compared(examples, meaning == "structures", appearance))

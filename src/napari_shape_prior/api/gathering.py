@@ -11,6 +11,7 @@ import numpy as np
 from ..compute.core.coverage import Coverage
 from ..compute.core.examples import Example
 from ..compute.core.image import Image
+from ..compute.core.label_values import UNCLASSIFIED
 from ..compute.core.orientation import Reorientation
 from ..compute.core.progress import Progress, Solver
 from ..compute.core.results import Object, Result, union
@@ -26,7 +27,6 @@ from .opening import as_raster
 
 BACKGROUND_NAMES = frozenset({"background", "debris", "ignore"})
 """Outlines and strokes so named mark what is no object. The last is QuPath's ``Ignore*``."""
-_NO_CLASS = "unclassified"
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,17 +191,21 @@ def _with_names(
 
 
 def _with_class_names(examples: list[Example], names: dict[int, str]) -> list[Example]:
-    """If some images show that names are classes, so are those that occur once in another."""
-    if not any(item.class_name for example in examples for item in example.objects):
+    """If some images show that names are classes, so are the names and values in the others."""
+    classes = {item.class_name for example in examples for item in example.objects} - {""}
+    if not classes:
         return examples
-    named = []
-    for example in examples:
-        objects = example.objects
-        if not any(item.class_name for item in objects):
-            objects = tuple(replace(o, class_name=names.get(o.label, "")) for o in objects)
-        objects = tuple(replace(o, class_name=o.class_name or _NO_CLASS) for o in objects)
-        named.append(replace(example, objects=objects))
-    return named
+
+    def named(item: Object, by_label: bool) -> Object:
+        value = str(item.label) if str(item.label) in classes else ""
+        name = names.get(item.label, value) if by_label else item.class_name
+        return replace(item, class_name=name or UNCLASSIFIED)
+
+    unnamed = (not any(item.class_name for item in example.objects) for example in examples)
+    return [
+        replace(example, objects=tuple(named(item, by_label) for item in example.objects))
+        for example, by_label in zip(examples, unnamed)
+    ]
 
 
 def _alike(examples: list[Example]) -> list[Example]:

@@ -41,7 +41,7 @@ class ModelRun:
     def with_parts(self, frames: Sequence[Image], result: Result) -> Solver[Result]:
         """The result of all frames, with their view and with the parts of its objects."""
         view = self._view or View()
-        result = replace(result, view=view, problems=(*result.problems, *_said(view)))
+        result = replace(result, view=view, problems=(*result.problems, *_notes_on(view)))
         model = self._model and self._model.parts
         if model is None or not result.objects:
             return result
@@ -57,14 +57,14 @@ class ModelRun:
         return replace(result, objects=(*result.objects, *parts))
 
 
-def _said(view: View) -> list[str]:
-    notes = ["Its contrast is the inverse of the examples', and was turned back."] * view.inverted
-    notes += ["It is a mirror image of the examples, and the model allowed for that."] * bool(
-        view.mirrored
-    )
-    if view.magnification != 1:
-        notes.append(
-            f"Its objects are about {view.magnification:.2g} times as large as the examples', "
-            "and the model allowed for that."
-        )
-    return notes
+def _notes_on(view: View) -> list[str]:
+    differences = {
+        f"has objects about {view.magnification:.2g} times as large": view.magnification != 1,
+        "has inverted contrast": view.inverted,
+        "is mirrored": bool(view.mirrored),
+    }
+    return [
+        f"Compared with the examples, the image {difference}. The model allowed for that."
+        for difference, holds in differences.items()
+        if holds
+    ]

@@ -9,7 +9,7 @@ import numpy as np
 from ..compute.appearance.label_checks import CHANCE, check_labels
 from ..compute.appearance.object_classes import ObjectClassifier
 from ..compute.core.examples import Example
-from ..compute.core.label_values import as_classes, as_instances, meaning_of
+from ..compute.core.label_values import as_classes, as_instances, as_structures, meaning_of
 from ..compute.core.options import TrainingOptions
 from ..compute.core.progress import Progress, Solver, finish, subtask
 from ..compute.methods.registry import method_named
@@ -75,14 +75,22 @@ def training(
     return (yield from learn(method, (yield from gather(pairs, layout, skipped)), options))
 
 
-def interpreted(gathered: Gathered, meaning: str) -> tuple[list[Example], str]:
-    """Examples with whole, separate objects, and what their values mean if that was "auto"."""
+def interpreted(gathered: Gathered, meaning: str) -> tuple[Gathered, str]:
+    """With whole, separate objects; and what their values mean, if that was "auto".
+
+    Only structures keep their ``names``.
+    """
     examples = gathered.examples
+    names: dict[int, str] = {}
     meaning = meaning_of(with_slices_filled(examples, True)) if meaning == "auto" else meaning
     examples = with_slices_filled(examples, meaning != "instances")
-    if meaning == "classes":
-        return as_classes(examples, gathered.names), meaning
-    return examples if meaning == "structures" else as_instances(examples), meaning
+    if meaning == "structures":
+        examples, names = as_structures(examples, gathered.names)
+    else:
+        examples = (
+            as_classes(examples, gathered.names) if meaning == "classes" else as_instances(examples)
+        )
+    return replace(gathered, examples=examples, names=names), meaning
 
 
 def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[Model]:
@@ -90,11 +98,12 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     meaning = options.label_values
     if meaning == "auto" and not method_named(method).learns_instances:
         meaning = "structures"
-    examples, meaning = interpreted(gathered, meaning)
+    gathered, meaning = interpreted(gathered, meaning)
+    examples = gathered.examples
     agreement = check_labels(examples)
     wholes, parts = split_nested(examples) if examples[0].has_image else (examples, [])
     share = 0.5 if parts else 1
-    model = yield from subtask(_learned(method, wholes, meaning, options, bool(parts)), 0, share)
+    model = yield from subtask(_learned(method, wholes, meaning, options), 0, share)
     if agreement < CHANCE and model.scores.get("dice", 1) < _MIN_DICE:
         raise ValueError(
             "The labels seem to belong to other images: they follow no edges, and the model "
@@ -103,7 +112,7 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
         )
     notes = []
     if parts:
-        inner = yield from subtask(_learned(method, parts, meaning, options, True), share, 1)
+        inner = yield from subtask(_learned(method, parts, meaning, options), share, 1)
         model = replace(model, parts=inner)
         notes.append(
             f"Parts that lie within these objects have a model of their own: {inner.summary}"
@@ -111,11 +120,21 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     if gathered.skipped:
         notes.append(f"Left out, as unpaired or unreadable: {', '.join(gathered.skipped)}.")
     summary = " ".join([model.summary, *notes, *gathered.notes])
-    return replace(model, summary=summary, names=gathered.names if model.structures else {})
+    return replace(model, summary=summary, names=gathered.names)
+
+
+def _classifier(examples: list[Example], insist: bool) -> tuple[ObjectClassifier | None, str]:
+    """None for classes that cannot be told apart, unless the user insists; and what to say."""
+    classifier, accuracy = ObjectClassifier.fit(examples)
+    chance = 1 / len(classifier.names)
+    is_useless = not insist and accuracy < chance + _MIN_CLASS_GAIN * (1 - chance)
+    return None if is_useless else classifier, classes_sentence(
+        classifier.names, accuracy, is_useless
+    )
 
 
 def _learned(
-    method: str, examples: list[Example], meaning: str, options: TrainingOptions, is_nested: bool
+    method: str, examples: list[Example], meaning: str, options: TrainingOptions
 ) -> Solver[Model]:
     """One model, of whole objects or of their parts."""
     structures, first = meaning == "structures", examples[0]
@@ -126,16 +145,8 @@ def _learned(
     if structures:
         said = f"Label values name recurring structures ({', '.join(map(str, values))})."
     elif len(classes) > 1 and first.has_image:
-        classifier, accuracy = ObjectClassifier.fit(examples)
-        chance = 1 / len(classes)
-        is_useless = options.label_values == "auto" and accuracy < chance + _MIN_CLASS_GAIN * (
-            1 - chance
-        )
-        classifier, said = (
-            None if is_useless else classifier,
-            classes_sentence(classes, accuracy, is_useless),
-        )
-    elif is_nested:
+        classifier, said = _classifier(examples, insist=options.label_values == "classes")
+    elif classes and first.has_image:
         said = f"Their class is {classes[0]}."
     body, report = yield from method_named(method).estimator.train(
         examples, structures, options, read_encoder

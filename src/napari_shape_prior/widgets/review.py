@@ -397,9 +397,8 @@ class ReviewPanel(ModelPanel):
                 for pair in setup.pairs
                 if not isinstance(pair[1], type(added[0][1])) or _name_of(pair[0]) not in names
             ]
-            options = setup.options | {
-                "label_values": "structures" if model.structures else "instances"
-            }
+            many = "classes" if model.classes else "instances"
+            options = setup.options | {"label_values": "structures" if model.structures else many}
             self.train(model.method, TrainingSetup(kept + added, setup.layout, options), [])
 
         self._settle(then=train) if self._has_strokes() else train()

@@ -1,15 +1,18 @@
 """What the values of label images mean: recurring structures, classes of objects, or nothing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from .examples import Example, main_parts, separate_objects
 from .grid import bounds
+from .results import Object, union
 from .runtime import Array
 
+UNCLASSIFIED = "unclassified"
+"""The class of outlines that have no name, among others that have."""
 _MIN_PRESENCE = 0.6
 """Structures recur: this share of all pairs of an image and a label value must occur."""
 _MIN_ACCURACY, _ABOVE_CHANCE = 0.8, 0.25
@@ -32,8 +35,10 @@ _PIXEL_MOMENT = 0.1
 def meaning_of(examples: Sequence[Example]) -> str:
     """``"structures"``, ``"classes"`` or ``"instances"``."""
     annotated = [example for example in examples if example.objects]
-    if len({item.class_name for example in annotated for item in example.objects}) > 1:
-        return "classes"
+    counts = [Counter(item.class_name for item in example.objects) for example in annotated]
+    if len(set().union(*counts)) > 1:
+        is_once = all(count == 1 for own in counts for count in own.values())
+        return "structures" if is_once else "classes"
     if _mark_many_objects(annotated):
         return "classes"
     return "structures" if names_structures(annotated) else "instances"
@@ -59,20 +64,32 @@ def as_instances(examples: Sequence[Example]) -> list[Example]:
 
 
 def as_classes(examples: Sequence[Example], names: dict[int, str]) -> list[Example]:
-    """Objects with their ``class_name``. Unless they have one, it is their value or its name."""
-    if any(item.class_name for example in examples for item in example.objects):
-        return as_instances(examples)
-    return [
-        _split(
-            replace(
-                example,
-                objects=tuple(
-                    replace(o, class_name=names.get(o.label, str(o.label))) for o in example.objects
-                ),
-            )
-        )
-        for example in examples
-    ]
+    """Separate objects with a ``class_name``. If they have none, it is their value or its name."""
+
+    def named(item: Object) -> Object:
+        return replace(item, class_name=item.class_name or names.get(item.label, str(item.label)))
+
+    return [_split(replace(e, objects=tuple(map(named, e.objects)))) for e in examples]
+
+
+def as_structures(
+    examples: Sequence[Example], names: dict[int, str]
+) -> tuple[list[Example], dict[int, str]]:
+    """Examples with one object for each structure, and the names of their values.
+
+    If all objects have a class, each class becomes a structure.
+    """
+    classes = dict.fromkeys(item.class_name for example in examples for item in example.objects)
+    if "" in classes or UNCLASSIFIED in classes:
+        return list(examples), names
+    names = dict(enumerate(classes, 1))
+
+    def joined(objects: Sequence[Object]) -> Iterator[Object]:
+        for value, name in names.items():
+            if own := [item for item in objects if item.class_name == name]:
+                yield replace(union(own), label=value, class_name="")
+
+    return [replace(e, objects=tuple(joined(e.objects))) for e in examples], names
 
 
 def _split(example: Example) -> Example:

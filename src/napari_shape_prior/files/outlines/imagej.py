@@ -93,7 +93,7 @@ def _outlines_of(roi: ImagejRoi) -> Iterator[Outline]:
     plane = _plane_of(roi)
     axes = "".join(plane) + "YX"
     number, name = _number_and_class(roi)
-    name = f"group {roi.group}" if roi.group else name
+    name = name or (f"group {roi.group}" if roi.group else "")
     if roi.roitype == ROI_TYPE.POINT:
         yield from _points_of(roi, plane, name)
     elif roi.roitype in (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE):

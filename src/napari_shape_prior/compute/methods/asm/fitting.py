@@ -117,6 +117,10 @@ class Fitter:
                 weight = smooth @ weight
             yield self._fitted(points + freedom * np.minimum(2 * weight, 1) * moves, measured, pins)
 
+    def support(self, points: Array) -> float:
+        """The quality of a shape as it stands."""
+        return self._fitted(points, self.measure(points, SCALES - 1), {}).quality
+
     def _fitted(self, points: Array, measured: Measurements, pins: dict[int, Array]) -> Fitted:
         residual = measured.positions - points
         agreement = 1 / (

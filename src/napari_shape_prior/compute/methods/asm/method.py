@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ...appearance.pyramid import Pyramid
 from ...appearance.training import EncoderSource
 from ...core.archive import Archive
 from ...core.examples import Example
@@ -31,6 +32,7 @@ _TYPICAL_QUANTILE, _MIN_TYPICAL_DISTANCE = 0.95, 0.01
 """Atypicality is one at this quantile of the specimens' distances from the mean, or at this many
 centroid sizes if that is more."""
 _REPORTED_MODES = 10
+_DEFAULTS, _NO_PINS = AsmOptions(), np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,8 @@ class AsmEstimator:
     def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
         """Objects that still have their fitted points keep their scores."""
         judged = score_outlines(image, self.model.detector, objects)
+        if self.gives_landmarks:
+            judged = _with_landmark_support(image, self.model, judged)
         return [
             old if old.points is not None and old.scores else new
             for old, new in zip(objects, judged)
@@ -103,8 +107,8 @@ def _fitted(
     image: Image,
     detections: list[Detection],
     starts: Sequence[Start] | None = None,
-    options: AsmOptions = AsmOptions(),  # noqa: B008
-    pins: Array = np.empty(0),  # noqa: B008
+    options: AsmOptions = _DEFAULTS,
+    pins: Array = _NO_PINS,
 ) -> Solver[Result]:
     several = len(model.detector.classes) > 1
     groups = (
@@ -133,6 +137,23 @@ def _supported(image: Image, model: AsmModel, detection: Detection, item: Object
         return item
     (judged,) = scored(image, detection.maps, [item], detection.projection)
     return replace(item, scores={**item.scores, "fit": judged.scores["fit"]})
+
+
+def _with_landmark_support(image: Image, model: AsmModel, objects: list[Object]) -> list[Object]:
+    """Landmarks are supported point by point, not by their hull. Other objects have no support."""
+    fitter = Fitter(
+        model, Pyramid.of(image, image.box, model.detector.step), [], False, model.learned
+    )
+    judged = []
+    for item in objects:
+        support = np.nan
+        if item.points is not None and item.points.shape == model.points.mean.shape:
+            points = item.points * image.spacing
+            support = fitter.support(
+                model.points.complete(points) if np.isnan(points).any() else points
+            )
+        judged.append(replace(item, scores={**item.scores, "fit": support}))
+    return judged
 
 
 def _initialise(
