@@ -1,9 +1,12 @@
 import os
 from dataclasses import fields
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from helpers import trained
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +16,8 @@ from napari_shape_prior.samples import scenes, shapes
 
 # PyTorch's threads are very slow when they share their cores with another test process.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+network_training = import_module("napari_shape_prior.compute.appearance.network_training")
+DEFAULT_BATCH = network_training._BATCH_PIXELS
 FEW_STEPS, DEFAULT_STEPS = 150, AppearanceOptions.steps
 
 try:
@@ -33,30 +38,55 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def set_default_steps(patch, steps):
+def set_default(patch, name, value):
     """Scripts and commands get the constructor's default, and panels show the field's."""
     for kind in (AppearanceOptions, ManifoldOptions):
-        patch.setitem(kind.__init__.__kwdefaults__, "steps", steps)
-        patch.setattr(next(f for f in fields(kind) if f.name == "steps"), "default", steps)
+        patch.setitem(kind.__init__.__kwdefaults__, name, value)
+        patch.setattr(next(f for f in fields(kind) if f.name == name), "default", value)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def short_training():
-    """A network of the default length takes a minute."""
+    """A network of the default length takes a minute or two."""
     with pytest.MonkeyPatch.context() as patch:
-        set_default_steps(patch, FEW_STEPS)
+        set_default(patch, "steps", FEW_STEPS)
+        patch.setattr(network_training, "_BATCH_PIXELS", DEFAULT_BATCH // 2)
         yield
 
 
+@pytest.fixture
+def with_filters(monkeypatch):
+    """Spares a test of something else the time of training a network."""
+    set_default(monkeypatch, "appearance", "filters")
+
+
 @pytest.fixture(scope="session")
-def cell_model():
-    return trained("manifold", scenes.cells, 4)
+def shared(tmp_path_factory, worker_id):
+    """Trains a named model in the first test process that needs it. The others load it."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder if worker_id == "master" else folder.parent
+
+    def model(name, train):
+        path = folder / f"{name}.shapeprior"
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                train().save(path)
+        return nsp.load(path)
+
+    return model
+
+
+@pytest.fixture(scope="session")
+def cell_model(shared):
+    return shared("cells", lambda: trained("manifold", scenes.cells, 4))
 
 
 @pytest.fixture(scope="session")
 def full_cell_model():
-    """With the steps that users get. A short training hardly tells what is hidden."""
-    return trained("manifold", scenes.cells, 4, steps=DEFAULT_STEPS)
+    """Trained as users' models are. A short training hardly tells what is hidden."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(network_training, "_BATCH_PIXELS", DEFAULT_BATCH)
+        return trained("manifold", scenes.cells, 4, steps=DEFAULT_STEPS)
 
 
 @pytest.fixture(scope="session")
@@ -70,18 +100,19 @@ def organs():
 
 
 @pytest.fixture(scope="session")
-def organ_models():
+def organ_models(shared):
+    methods = {"manifold": {"appearance": "filters"}, "asm": {}, "atlas": {}}
     return {
-        "manifold": trained("manifold", scenes.organs, 10, appearance="filters"),
-        "asm": trained("asm", scenes.organs, 10),
-        "atlas": trained("atlas", scenes.organs, 10),
+        name: shared(name, partial(trained, name, scenes.organs, 10, **options))
+        for name, options in methods.items()
     }
 
 
 @pytest.fixture(scope="session")
-def fish_model():
+def fish_model(shared):
     samples = [scenes.fish(seed) for seed in range(16)]
-    return nsp.train("asm", [s.image for s in samples], [s.points for s in samples])
+    images, points = [s.image for s in samples], [s.points for s in samples]
+    return shared("fish", partial(nsp.train, "asm", images, points))
 
 
 @pytest.fixture(scope="session")

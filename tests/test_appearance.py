@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from helpers import disc, matched
+from helpers import disc, matched, noisy
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from napari_shape_prior.compute.appearance import pyramid
+from napari_shape_prior.compute.appearance import augmentation, pyramid
 from napari_shape_prior.compute.appearance.annotations import (
     AnnotatedImage,
     Annotation,
@@ -84,8 +84,9 @@ def test_the_flows_of_objects_lead_back_to_the_same_objects(make, spacing):
     ],
     ids=["2D", "thick slices", "three views"],
 )
-def test_flows_turn_with_the_crop(shape, spacing, slice_gaps):
+def test_flows_turn_with_the_crop(shape, spacing, slice_gaps, monkeypatch):
     """However a ball is turned, mirrored and cut, its flows point to its middle."""
+    monkeypatch.setattr(augmentation, "_MARKED_SHARE", 0)  # a margin would cut it off
     ball = disc(shape, np.divide(shape, 2), 12, spacing)
     targets, geometry, _ = targets_of(ball.astype(int), spacing, slice_gaps)
     batch = CropSampler([targets], geometry, None).batch(60, 96, use_held_out=True)
@@ -193,12 +194,15 @@ def prediction_of(inside, hidden, flow=0.0):
 
 
 @pytest.mark.parametrize(
-    ("x", "intensity", "is_object"), [(70, 0.8, True), (40, 0.8, False), (70, 3.0, False)]
+    ("x", "intensity", "noise", "is_object"),
+    [(70, 0.8, 0.02, True), (40, 0.8, 0.02, False), (70, 3.0, 0.02, False), (70, 0.8, 0, False)],
 )
-def test_a_hidden_patch_is_an_object_unless_it_covers_one_or_is_debris(x, intensity, is_object):
+def test_a_hidden_patch_is_an_object_unless_it_covers_one_or_is_debris(
+    x, intensity, noise, is_object
+):
     cell, patch = (disc((96, 96), (48, column), 12) for column in (25, x))
     prediction = prediction_of(cell, patch)
-    offer_unusual_objects(prediction, np.where(patch, intensity, 0)[None], 1.0)
+    offer_unusual_objects(prediction, noisy(patch * intensity, noise)[None], 1.0)
     assert np.array_equal(prediction.inside[0] > 0, cell | (patch & is_object))
     assert (prediction.visibility[patch] == 1).all() == is_object
     if is_object:

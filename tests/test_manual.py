@@ -26,6 +26,7 @@ def beside_the_samples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.usefixtures("with_filters")
 def test_the_scripting_page_runs():
     names = {}
     exec("\n".join(blocks("docs/scripting.md", "python")), names)

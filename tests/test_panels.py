@@ -333,6 +333,7 @@ def test_a_panel_survives_misuse(name, viewer, dock, press, organ_models, organs
     assert len(viewer.layers) == count
 
 
+@pytest.mark.usefixtures("with_filters")
 def test_run_a_folder_review_it_and_retrain(viewer, dock, press, cell_model, tmp_path, qtbot):
     add_layer(viewer, model_layer(cell_model, "model"))
     study = dock("Study")
@@ -410,6 +411,7 @@ def test_the_demo_opens_on_a_result(cell_model, cells, press):
 @pytest.mark.parametrize(
     "script", sorted((Path(__file__).parents[1] / "examples").glob("*.py")), ids=lambda p: p.stem
 )
+@pytest.mark.usefixtures("with_filters")
 def test_a_scripted_session_runs(script, qtbot):
     session = runpy.run_path(str(script))
     assert session["result"].objects

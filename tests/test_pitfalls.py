@@ -290,6 +290,7 @@ def scans(tmp_path_factory):
 
 
 @pytest.mark.parametrize("method", ["manifold", "asm", "atlas"])
+@pytest.mark.usefixtures("with_filters")
 def test_a_volume_gives_the_same_anatomy_however_it_is_stored(method, scans, tmp_path):
     model = nsp.train(
         method, *([scans / f"{seed}{name}.nii.gz" for seed in range(6)] for name in ("", "_seg"))

@@ -54,7 +54,7 @@ def encoder_folder(brief_model, tmp_path):
 
 
 def test_no_training_option_goes_untested():
-    below = {"label_values", "appearance", "steps", "encoder", "device"}
+    below = {"label_values", "outlined", "appearance", "steps", "encoder", "device"}
     assert {own.name for own in fields(EmbeddingOptions)} == EMBEDDINGS.keys()
     assert {own.name for own in fields(ManifoldOptions)} == EMBEDDINGS.keys() | below
 
@@ -86,7 +86,14 @@ def test_each_option_of_the_embedding_changes_masks_and_coordinates(name, defaul
 
 
 @pytest.mark.parametrize(
-    "options", [{"steps": 20}, {"appearance": "filters"}, {"label_values": "structures"}], ids=str
+    "options",
+    [
+        {"steps": 20},
+        {"appearance": "filters"},
+        {"label_values": "structures"},
+        {"outlined": "some"},
+    ],
+    ids=str,
 )
 def test_each_other_option_changes_the_masks(options, brief_model):
     sample, changed = few_cells(0), briefly_trained(**options)
