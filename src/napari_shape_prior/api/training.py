@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ..compute.appearance.label_checks import CHANCE, check_labels
 from ..compute.appearance.object_classes import ObjectClassifier
 from ..compute.core.examples import Example
@@ -14,8 +12,7 @@ from ..compute.core.options import TrainingOptions
 from ..compute.core.progress import Progress, Solver, finish, subtask
 from ..compute.methods.registry import method_named
 from ..compute.pipeline.classes import split_nested
-from ..compute.pipeline.fit import FitScale
-from ..compute.pipeline.recognition import Familiarity, typical_size
+from ..compute.pipeline.recognition import Familiarity
 from ..compute.shapes.slices import with_slices_filled
 from ..files.encoder import read_encoder
 from ..files.models import Model
@@ -151,11 +148,6 @@ def _learned(
     body, report = yield from method_named(method).estimator.train(
         examples, structures, options, read_encoder
     )
-    familiar = None
-    if scale := FitScale.of(report.held_out):
-        sizes = [typical_size(e.objects, e.image) for e in examples if e.objects]
-        low, usual, high = np.quantile(sizes, [0, 0.5, 1]).tolist()
-        familiar = Familiarity(scale, (low, usual, high), len(values) * structures)
     image = first.image
     opening = (
         f"{image.ndim}D {method} model from {len(objects)} objects in {len(examples)} "
@@ -175,7 +167,7 @@ def _learned(
         ),
         tps_scale=first.scale if all(e.scale == first.scale for e in examples) else None,
         scores=report.scores,
-        familiar=familiar,
+        familiar=Familiarity.of(examples, len(values) * structures, report.held_out),
         class_name=classes[0] if len(classes) == 1 else "",
         classifier=classifier,
     )

@@ -7,30 +7,36 @@ inverted. It keeps the view that explains most of the image. If none is good, it
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ..core.archive import Archive
+from ..core.examples import Example
 from ..core.grid import box_between
 from ..core.image import Image
 from ..core.options import Options
 from ..core.progress import Solver, as_one_step
+from ..core.report import HeldOut
 from ..core.results import Object, Result, View
 from ..core.runtime import Array
 from ..methods.contract import Estimator
 from ..shapes.starts import Start
 from .fit import FitScale
+from .resemblance import Resemblance
 from .tiles import cropped
 from .views import segment_in_view
 
 _FAMILIAR_RANGE, _DEVIATIONS = (0.75, 0.9), 2
 """Supports are given so that 1 is that of held-out objects. Other views are tried if it is lower by
 so many of their standard deviations, within this range. Instances must reach its top."""
-_PLAUSIBLE = {"instances": 0.82, "structures": 0.7}
-"""Another view must reach this support, since the best of several may do well by chance. Instances
-need more, since only well supported ones are found at all."""
-_FOREIGN = {"instances": 0.68, "structures": 0.6, "starts": 0.4}
-"""Below this support an image is refused. Starts yield objects that the model would pass over."""
+_PLAUSIBLE, _FOREIGN, _FOREIGN_WITH_STARTS = 0.82, 0.68, 0.4
+"""For instances, of which only well supported ones are found at all. Another view must reach the
+first support, since the best of several may do well by chance. Below the others an image is
+refused. Starts yield objects that the model would pass over."""
+_DISTANCES, _STRUCTURE_SUPPORTS, _SUPPORTS_WITH_STARTS = (1.2, 2.5), (0.5, 0.92), (0.2, 0.7)
+"""A faint structure has no more support than a look-alike in another kind of image. So the support
+that it needs rises with the whole image's distance from the examples, between these limits."""
 _MAX_ATYPICALITY = 1.2
 """For the mean over instances. Beyond it, groups of them have probably been taken for one."""
 _SIZE_TOLERANCE = 1.25
@@ -38,16 +44,17 @@ _SIZE_TOLERANCE = 1.25
 _MAGNIFICATIONS, _MAGNIFICATION_RANGE = (2.0, 0.5), (1 / 3, 3.0)
 _NO_MERIT = 0.6
 """An instance with this support explains nothing. Wrong ones reach it."""
-_MIN_GAIN = 1.1
-"""Another view must explain the image this much better than the plain one."""
+_MIN_GAIN = {"instances": 1.1, "structures": 1.2}
+"""Another view must explain the image this much better than the plain one. A few structures vary
+more by chance than many instances do."""
 _MAX_TRIAL_PIXELS = {2: 300_000, 3: 1_000_000}
 """Views of a large field of instances are tried on its middle part, of so many model pixels."""
 _MIN_INSTANCES = 3
 """Fewer may be abnormal objects or debris, and say little about their image."""
 _REFUSAL = (
-    "The model refused the image: nothing in it looks like the examples, at any magnification, "
-    "mirrored or inverted. It may show something else, or have another stain or focus. Add "
-    "examples like it, and train again."
+    "The model refused the image: nothing in it looks like the examples, in any view that it "
+    "tried. It may show something else, or have another stain, contrast, focus or orientation. "
+    "Add examples like it, and train again."
 )
 
 
@@ -63,12 +70,25 @@ class Familiarity:
     """What a model's own kind of image is like.
 
     ``sizes`` are the least, the median and the greatest ``typical_size`` of an example.
-    ``structures`` is their number, or 0 for a model of instances.
+    ``structures`` is their number, or 0 for a model of instances, which has no ``resemblance``.
     """
 
     scale: FitScale
     sizes: tuple[float, float, float]
     structures: int
+    resemblance: Resemblance | None
+
+    @classmethod
+    def of(
+        cls, examples: Sequence[Example], structures: int, held_out: Sequence[HeldOut]
+    ) -> Familiarity | None:
+        """None if no held-out object was found."""
+        if (scale := FitScale.of(held_out)) is None:
+            return None
+        sizes = [typical_size(e.objects, e.image) for e in examples if e.objects]
+        low, usual, high = np.quantile(sizes, [0, 0.5, 1]).tolist()
+        resemblance = Resemblance.of([e.image for e in examples]) if structures else None
+        return cls(scale, (low, usual, high), structures, resemblance)
 
     @property
     def kind(self) -> str:
@@ -82,12 +102,16 @@ class Familiarity:
     def write(self, archive: Archive) -> None:
         archive.put(sizes=np.array(self.sizes), structures=self.structures)
         self.scale.write(archive)
+        if self.resemblance is not None:
+            self.resemblance.write(archive / "resemblance")
 
     @classmethod
     def read(cls, archive: Archive) -> Familiarity:
         low, usual, high = archive.array("sizes", 3).tolist()
         archive.require(0 < low <= usual <= high, "sizes")
-        return cls(FitScale.read(archive), (low, usual, high), archive.integer("structures"))
+        structures = archive.integer("structures")
+        resemblance = Resemblance.read(archive / "resemblance") if structures else None
+        return cls(FitScale.read(archive), (low, usual, high), structures, resemblance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +147,25 @@ class Recogniser:
             return best.result
         if not best.is_familiar:
             best = yield from as_one_step(self._best(best), "Trying other views", 0.5)
-        least = _FOREIGN[self.familiar.kind if self.starts is None else "starts"]
-        if best.support >= least or self._says_little(best) or best.result.refused:
+        if self._is_acceptable(best) or self._says_little(best) or best.result.refused:
             return best.result
         return Result(self.image.shape, (), (_REFUSAL,), refused=True)
+
+    @cached_property
+    def _least_support(self) -> float:
+        if (resemblance := self.familiar.resemblance) is None:
+            return _FOREIGN if self.starts is None else _FOREIGN_WITH_STARTS
+        limits = _STRUCTURE_SUPPORTS if self.starts is None else _SUPPORTS_WITH_STARTS
+        return float(np.interp(resemblance.distance(self.image), _DISTANCES, limits))
+
+    def _is_acceptable(self, trial: _Trial) -> bool:
+        """The first test spares reading the whole image."""
+        return trial.support >= _STRUCTURE_SUPPORTS[1] or trial.support >= self._least_support
+
+    def _is_plausible(self, trial: _Trial) -> bool:
+        return (
+            self._is_acceptable(trial) if self.familiar.structures else trial.support >= _PLAUSIBLE
+        )
 
     def _says_little(self, trial: _Trial) -> bool:
         count = len(trial.result.objects if self.starts is None else self.starts)
@@ -137,12 +176,10 @@ class Recogniser:
         part, quick = self._part(), self.estimator.quick(self.options)
         is_exact = part is self.image and quick == self.options
         first = plain if is_exact else (yield from self._tried(part, View(), quick))
-        best = replace(first, merit=_MIN_GAIN * first.merit, is_familiar=False)
+        best = replace(first, merit=_MIN_GAIN[self.familiar.kind] * first.merit, is_familiar=False)
         for view in self._views(plain):
             trial = yield from self._tried(part, view, quick)
-            if trial.support >= _PLAUSIBLE[self.familiar.kind] and (
-                closer := self._to_usual_size(trial)
-            ):
+            if self._is_plausible(trial) and (closer := self._to_usual_size(trial)):
                 again = yield from self._tried(part, closer, quick)
                 trial = max(trial, again, key=lambda one: one.merit)
             best = max(best, trial, key=lambda one: one.merit)
@@ -153,17 +190,11 @@ class Recogniser:
             return plain
         if not is_exact:
             best = yield from self._tried(self.image, best.result.view, self.options)
-        return (
-            best
-            if best.support >= _PLAUSIBLE[self.familiar.kind] and best.merit > plain.merit
-            else plain
-        )
+        return best if self._is_plausible(best) and best.merit > plain.merit else plain
 
     def _views(self, plain: _Trial) -> Iterator[View]:
         """The likeliest first."""
-        if plain.support >= _PLAUSIBLE[self.familiar.kind] and (
-            closer := self._to_usual_size(plain)
-        ):
+        if self._is_plausible(plain) and (closer := self._to_usual_size(plain)):
             yield closer
         yield View(inverted=True)
         yield from () if self.is_calibrated else map(View, _MAGNIFICATIONS)
