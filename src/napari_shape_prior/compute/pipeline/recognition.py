@@ -255,7 +255,9 @@ class Recogniser:
                 np.clip(supports - _NO_MERIT, 0, 1 - _NO_MERIT) / np.maximum(odd, 1) ** 2
             )
             is_typical = np.average(odd, weights=weights) <= _MAX_ATYPICALITY
-            is_familiar = support >= _FAMILIAR_RANGE[1] and is_typical
+            is_familiar = is_typical and support >= (
+                _FAMILIAR_RANGE[1] if self.starts is None else _PLAUSIBLE
+            )
         if excess == 1 or self.is_calibrated:
             return _Trial(result, float(support), float(merit), None, bool(is_familiar))
         return _Trial(result, float(support), float(merit / excess), size)
