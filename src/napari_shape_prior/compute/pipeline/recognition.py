@@ -95,8 +95,8 @@ class Familiarity:
         return "structures" if self.structures else "instances"
 
     @property
-    def least_support(self) -> float:
-        """Of the structures in an image that is like the examples."""
+    def familiar_support(self) -> float:
+        """The least mean support of the structures with which no other view is tried."""
         return float(np.clip(1 - _DEVIATIONS * self.scale.spread, *_FAMILIAR_RANGE))
 
     def write(self, archive: Archive) -> None:
@@ -163,9 +163,9 @@ class Recogniser:
         return trial.support >= _STRUCTURE_SUPPORTS[1] or trial.support >= self._least_support
 
     def _is_plausible(self, trial: _Trial) -> bool:
-        return (
-            self._is_acceptable(trial) if self.familiar.structures else trial.support >= _PLAUSIBLE
-        )
+        if self.familiar.structures:
+            return self._is_acceptable(trial)
+        return trial.support >= _PLAUSIBLE
 
     def _says_little(self, trial: _Trial) -> bool:
         count = len(trial.result.objects if self.starts is None else self.starts)
@@ -190,7 +190,9 @@ class Recogniser:
             return plain
         if not is_exact:
             best = yield from self._tried(self.image, best.result.view, self.options)
-        return best if self._is_plausible(best) and best.merit > plain.merit else plain
+        # Debris in an empty field may pass for an object or two in some view.
+        is_sure = best.is_familiar if self._says_little(best) else self._is_plausible(best)
+        return best if is_sure and best.merit > plain.merit else plain
 
     def _views(self, plain: _Trial) -> Iterator[View]:
         """The likeliest first."""
@@ -245,19 +247,17 @@ class Recogniser:
             wanted = familiar.structures if self.starts is None else len(self.starts)
             supports = np.r_[supports, np.zeros(max(wanted - len(objects), 0))]
             support, merit = np.median(supports), supports.mean()
-            is_familiar = merit >= familiar.least_support
+            is_familiar = merit >= familiar.familiar_support
         else:
             # They count by their boundaries, so that a group explains more than its outer edge.
             boundaries = np.array([item.mask.sum() for item in objects]) ** (1 - 1 / image.ndim)
             weights = boundaries if self.starts is None else np.ones(len(objects))
             support = np.average(supports, weights=weights)
-            merit = weights @ (
-                np.clip(supports - _NO_MERIT, 0, 1 - _NO_MERIT) / np.maximum(odd, 1) ** 2
-            )
+            worth = np.clip(supports - _NO_MERIT, 0, 1 - _NO_MERIT) / np.maximum(odd, 1) ** 2
+            merit = weights @ worth
             is_typical = np.average(odd, weights=weights) <= _MAX_ATYPICALITY
-            is_familiar = is_typical and support >= (
-                _FAMILIAR_RANGE[1] if self.starts is None else _PLAUSIBLE
-            )
+            usual = _FAMILIAR_RANGE[1] if self.starts is None else _PLAUSIBLE
+            is_familiar = is_typical and support >= usual
         if excess == 1 or self.is_calibrated:
             return _Trial(result, float(support), float(merit), None, bool(is_familiar))
         return _Trial(result, float(support), float(merit / excess), size)
