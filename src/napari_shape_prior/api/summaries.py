@@ -10,8 +10,9 @@ from ..compute.core.report import Report
 _MAX_NAMED = 3
 _MIN_EXAMPLES = 3
 """Of fewer examples, none can be said to differ from the rest."""
-_DISAGREEMENT = 1.5
-"""An example is named if its error, one less its Dice, is this many times the median's."""
+_DISAGREEMENT, _MIN_GAP = 1.5, 0.05
+"""An example is named if its error, one less its Dice, is this many times the median's, and larger
+by at least this much."""
 
 
 def classes_sentence(classes: Sequence[str], accuracy: float, is_useless: bool) -> str:
@@ -51,7 +52,7 @@ def report_sentences(
         if named := [
             f"{examples[k].name} ({dice:.2f})"
             for k, dice in worst
-            if 1 - dice > _DISAGREEMENT * (1 - median)
+            if 1 - dice > _DISAGREEMENT * (1 - median) and dice < median - _MIN_GAP
         ]:
             yield (
                 f"These examples disagree most with the rest, whose Dice is {median:.2f}: "

@@ -39,8 +39,9 @@ _DISTANCES, _STRUCTURE_SUPPORTS, _SUPPORTS_WITH_STARTS = (1.2, 2.5), (0.5, 0.92)
 that it needs rises with the whole image's distance from the examples, between these limits."""
 _MAX_ATYPICALITY = 1.2
 """For the mean over instances. Beyond it, groups of them have probably been taken for one."""
-_SIZE_TOLERANCE = 1.25
-"""The factor by which typical objects may be larger or smaller than in any example."""
+_SIZE_TOLERANCE, _RESCALED_TOLERANCE = 1.25, 1.05
+"""The factor by which typical objects may be larger or smaller than in any example. Once an image
+has to be rescaled, the magnification may as well be right."""
 _MAGNIFICATIONS, _MAGNIFICATION_RANGE = (2.0, 0.5), (1 / 3, 3.0)
 _NO_MERIT = 0.6
 """An instance with this support explains nothing. Wrong ones reach it."""
@@ -178,10 +179,7 @@ class Recogniser:
         first = plain if is_exact else (yield from self._tried(part, View(), quick))
         best = replace(first, merit=_MIN_GAIN[self.familiar.kind] * first.merit, is_familiar=False)
         for view in self._views(plain):
-            trial = yield from self._tried(part, view, quick)
-            if self._is_plausible(trial) and (closer := self._to_usual_size(trial)):
-                again = yield from self._tried(part, closer, quick)
-                trial = max(trial, again, key=lambda one: one.merit)
+            trial = yield from self._refined(part, view, quick)
             best = max(best, trial, key=lambda one: one.merit)
             # In a reduced view, a whole colony can pass for one object.
             if best.is_familiar and not self._says_little(best):
@@ -189,10 +187,18 @@ class Recogniser:
         if best.result is first.result:
             return plain
         if not is_exact:
-            best = yield from self._tried(self.image, best.result.view, self.options)
+            best = yield from self._refined(self.image, best.result.view, self.options)
         # Debris in an empty field may pass for an object or two in some view.
         is_sure = best.is_familiar if self._says_little(best) else self._is_plausible(best)
         return best if is_sure and best.merit > plain.merit else plain
+
+    def _refined(self, image: Image, view: View, options: Options) -> Solver[_Trial]:
+        """A view, or a nearby one in which the objects that it shows have their usual size."""
+        trial = yield from self._tried(image, view, options)
+        if self._is_plausible(trial) and (closer := self._to_usual_size(trial)):
+            again = yield from self._tried(image, closer, options)
+            return max(trial, again, key=lambda one: one.merit)
+        return trial
 
     def _views(self, plain: _Trial) -> Iterator[View]:
         """The likeliest first."""
@@ -239,9 +245,11 @@ class Recogniser:
         if not objects:
             return _Trial(result)
         supports = np.array([familiar.scale.relative(item) for item in objects])
-        size = typical_size(objects, image) / result.view.magnification
+        whole = [item for item in objects if not item.is_truncated(image.shape)]
+        size = typical_size(whole or objects, image) / result.view.magnification
         low, _, high = familiar.sizes
-        excess = max(low / size, size / high, _SIZE_TOLERANCE) / _SIZE_TOLERANCE
+        tolerance = _SIZE_TOLERANCE if result.view.magnification == 1 else _RESCALED_TOLERANCE
+        excess = max(low / size, size / high, tolerance) / tolerance
         odd = np.array([item.scores.get("atypicality", 0) for item in objects])
         if familiar.structures:  # one that is missing has no support
             wanted = familiar.structures if self.starts is None else len(self.starts)
