@@ -34,9 +34,10 @@ _PLAUSIBLE, _FOREIGN, _FOREIGN_WITH_STARTS = 0.82, 0.68, 0.4
 """For instances, of which only well supported ones are found at all. Another view must reach the
 first support, since the best of several may do well by chance. Below the others an image is
 refused. Starts yield objects that the model would pass over."""
-_DISTANCES, _STRUCTURE_SUPPORTS, _SUPPORTS_WITH_STARTS = (1.2, 2.5), (0.5, 0.92), (0.2, 0.7)
+_DISTANCES = (1.0, 1.3, 2.5)
+_STRUCTURE_SUPPORTS, _SUPPORTS_WITH_STARTS = (0.35, 0.55, 0.92), (0.15, 0.25, 0.7)
 """A faint structure has no more support than a look-alike in another kind of image. So the support
-that it needs rises with the whole image's distance from the examples, between these limits."""
+that it needs rises with the whole image's distance from the examples, through these values."""
 _MAX_ATYPICALITY = 1.2
 """For the mean over instances. Beyond it, groups of them have probably been taken for one."""
 _SIZE_TOLERANCE, _RESCALED_TOLERANCE = 1.25, 1.05
@@ -161,7 +162,7 @@ class Recogniser:
 
     def _is_acceptable(self, trial: _Trial) -> bool:
         """The first test spares reading the whole image."""
-        return trial.support >= _STRUCTURE_SUPPORTS[1] or trial.support >= self._least_support
+        return trial.support >= _STRUCTURE_SUPPORTS[-1] or trial.support >= self._least_support
 
     def _is_plausible(self, trial: _Trial) -> bool:
         if self.familiar.structures:
