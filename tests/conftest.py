@@ -84,9 +84,13 @@ def cell_model(shared):
 @pytest.fixture(scope="session")
 def full_cell_model():
     """Trained as users' models are. A short training hardly tells what is hidden."""
+    return with_whole_batches(scenes.cells, 4, DEFAULT_STEPS)
+
+
+def with_whole_batches(make, count, steps):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(network_training, "_BATCH_PIXELS", DEFAULT_BATCH)
-        return trained("manifold", scenes.cells, 4, steps=DEFAULT_STEPS)
+        return trained("manifold", make, count, steps=steps)
 
 
 @pytest.fixture(scope="session")
@@ -118,7 +122,7 @@ def fish_model(shared):
 @pytest.fixture(scope="session")
 def fish_manifold():
     """A network needs more steps to tell what is hidden than to tell what is inside."""
-    return trained("manifold", scenes.fish, 16, steps=2 * FEW_STEPS)
+    return with_whole_batches(scenes.fish, 16, 2 * FEW_STEPS)
 
 
 @pytest.fixture(scope="session")

@@ -46,9 +46,9 @@ has to be rescaled, the magnification may as well be right."""
 _MAGNIFICATIONS, _MAGNIFICATION_RANGE = (2.0, 0.5), (1 / 3, 3.0)
 _NO_MERIT = 0.6
 """An instance with this support explains nothing. Wrong ones reach it."""
-_MIN_GAIN = {"instances": 1.1, "structures": 1.2}
-"""Another view must explain the image this much better than the plain one. A few structures vary
-more by chance than many instances do."""
+_GAIN_RANGE, _GAIN_DEVIATIONS = (1.1, 1.2), 3
+"""Another view must explain the image so much better than the plain one. For structures, which are
+few and vary by chance, that is so many standard deviations of their support, within the range."""
 _MAX_TRIAL_PIXELS = {2: 300_000, 3: 1_000_000}
 """Views of a large field of instances are tried on its middle part, of so many model pixels."""
 _MIN_INSTANCES = 3
@@ -93,8 +93,9 @@ class Familiarity:
         return cls(scale, (low, usual, high), structures, resemblance)
 
     @property
-    def kind(self) -> str:
-        return "structures" if self.structures else "instances"
+    def least_gain(self) -> float:
+        chance = self.scale.spread if self.structures else 0
+        return float(np.clip(1 + _GAIN_DEVIATIONS * chance, *_GAIN_RANGE))
 
     @property
     def familiar_support(self) -> float:
@@ -178,7 +179,7 @@ class Recogniser:
         part, quick = self._part(), self.estimator.quick(self.options)
         is_exact = part is self.image and quick == self.options
         first = plain if is_exact else (yield from self._tried(part, View(), quick))
-        best = replace(first, merit=_MIN_GAIN[self.familiar.kind] * first.merit, is_familiar=False)
+        best = replace(first, merit=self.familiar.least_gain * first.merit, is_familiar=False)
         for view in self._views(plain):
             trial = yield from self._refined(part, view, quick)
             best = max(best, trial, key=lambda one: one.merit)
