@@ -31,3 +31,19 @@ def test_the_manifest_is_a_plain_file_in_the_package():
     manifest = files("napari_shape_prior") / "napari.yaml"
     assert not manifest.is_symlink()
     assert manifest.read_text("utf-8").startswith("name: napari-shape-prior")
+
+
+TRAINING = """
+import sys
+import napari_shape_prior as nsp
+from napari_shape_prior.samples import scenes
+
+cells = scenes.cells(0, 96, 5)
+nsp.segment(cells.image, nsp.train("manifold", cells.image, cells.labels, steps=10))
+print("torch" in sys.modules, "torch._dynamo" in sys.modules, "triton" in sys.modules)
+"""
+
+
+def test_training_does_not_load_triton_which_crashes_beside_mesa():
+    run = subprocess.run([sys.executable, "-c", TRAINING], capture_output=True, text=True)
+    assert run.stdout.split() == ["True", "False", "False"], run.stderr

@@ -10,6 +10,7 @@ from torch.nn import functional
 from ..core.coverage import unlabelled_target
 from ..core.progress import Progress, Solver
 from ..core.runtime import Array
+from .adam import Adam
 from .augmentation import Batch, CropSampler
 from .muon import Muon
 from .network import NetworkAppearance, NetworkGeometry
@@ -86,7 +87,7 @@ class NetworkTrainer:
             (kernels if hidden else others).append(parameter)
         self._overlaps = np.zeros((len(sampler.images), 2))
         self._muon = Muon(kernels, fast_precision(device))
-        self._adam = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
+        self._adam = Adam(others)
         self._state = {k: v for k, v in network.state_dict().items() if v.is_floating_point()}
         self._average = {name: value.clone() for name, value in self._state.items()}
 
@@ -119,8 +120,7 @@ class NetworkTrainer:
                 outputs.detach(), targets, weights * (completeness == 1), batch.images
             )
         rate = min(done / _WARM_UP, 1, (1 - done) / _COOL_DOWN)
-        self._adam.param_groups[0]["lr"] = rate * _ADAM_RATE
-        self._adam.step()
+        self._adam.step(rate * _ADAM_RATE)
         self._muon.step(rate * _MUON_RATE)
         newest = 1 / max(_AVERAGED_SHARE * self._done, 1)
         for name, value in self._state.items():
