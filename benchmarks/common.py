@@ -114,17 +114,26 @@ def _overlaps(truth, labels):
     return shared[:, 1:], shared.sum(1), np.bincount(labels[single], minlength=count)[1:]
 
 
+def _ious(truth, labels):
+    """The intersection over union of each true object with each label."""
+    shared, true, found = _overlaps(truth, labels)
+    return shared / np.maximum(true[:, None] + found - shared, 1)
+
+
+def _numbered(truth, labels):
+    """A single structure may be saved as 255."""
+    return labels // 255 if len(truth) == 1 and labels.max() == 255 else labels
+
+
 def dices(truth, labels):
-    labels = labels // 255 if len(truth) == 1 and labels.max() == 255 else labels
+    labels = _numbered(truth, labels)
     shared, true, found = _overlaps(truth, labels)
     return (2 * shared.diagonal() / np.maximum(true + found[: len(true)], 1))[true > 0]
 
 
 def overlaps_by_label(truth, labels, structures):
     """Each label's intersection over union with its structure, or with its best true instance."""
-    labels = labels // 255 if structures and labels.max() == 255 else labels
-    shared, true, found = _overlaps(truth, labels)
-    iou = shared / np.maximum(true[:, None] + found - shared, 1)
+    iou = _ious(truth, _numbered(truth, labels))
     return iou.diagonal() if structures else iou.max(0)
 
 
@@ -132,10 +141,9 @@ def matches(truths, results):
     """TP / (TP + FP + FN) at an IoU of 0.5, and its mean from 0.5 to 0.9."""
     hits = total = 0
     for truth, labels in zip(truths, results):
-        shared, true, found = _overlaps(truth, labels)
-        iou = shared / np.maximum(true[:, None] + found - shared, 1)
+        iou = _ious(truth, labels)
         hits += (iou[linear_sum_assignment(-iou)][:, None] > np.arange(5, 10) / 10).sum(0)
-        total += len(true) + len(np.unique(labels)) - 1
+        total += len(truth) + len(np.unique(labels)) - 1
     return (hits / (total - hits))[0], (hits / (total - hits)).mean()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from click.testing import CliRunner
-from helpers import matched, mean_dice
+from helpers import disc, matched, mean_dice
 from skimage.transform import rescale
 
 import napari_shape_prior as nsp
@@ -41,6 +41,17 @@ def test_margins_scale_bars_and_specks_change_nothing(cell_model, cells):
     result = nsp.segment(np.pad(image, ((0, 0), (0, 20))), cell_model)
     assert len(result.objects) == len(nsp.segment(cells.image, cell_model).objects)
     assert found_share(result.labels[:256, :256], cells.labels) > 0.9
+
+
+def test_a_bright_speck_does_not_hide_a_few_objects(cell_model):
+    few = scenes.cells(7, 96, 3)
+    image = np.pad(few.image.astype(float), ((0, 0), (0, 400)))
+    image[:, 96:] = np.resize(few.image[few.labels == 0], (96, 400))
+    for x in (144, 290, 430):
+        image[disc(image.shape, (48, x), 20)] = 12 * np.ptp(few.image)
+    result = nsp.segment(image, cell_model)
+    assert result.view.ignores_debris
+    assert found_share(result.labels[:, :96], few.labels) == 1
 
 
 def test_an_empty_field_is_no_error(cell_model, random):

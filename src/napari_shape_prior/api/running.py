@@ -62,6 +62,7 @@ def _notes_on(view: View) -> list[str]:
         f"has objects about {view.magnification:.2g} times as large": view.magnification != 1,
         "has inverted contrast": view.inverted,
         "is mirrored": bool(view.mirrored),
+        "has debris of far more contrast than the objects": view.ignores_debris,
     }
     return [
         f"Compared with the examples, the image {difference}. The model allowed for that."

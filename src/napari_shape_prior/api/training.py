@@ -12,7 +12,7 @@ from ..compute.core.options import TrainingOptions
 from ..compute.core.progress import Progress, Solver, finish, subtask
 from ..compute.methods.registry import method_named
 from ..compute.pipeline.classes import split_nested
-from ..compute.pipeline.recognition import Familiarity
+from ..compute.pipeline.familiarity import Familiarity
 from ..compute.shapes.slices import with_slices_filled
 from ..files.encoder import read_encoder
 from ..files.models import Model
@@ -79,8 +79,9 @@ def interpreted(gathered: Gathered, meaning: str) -> tuple[Gathered, str]:
     """
     examples = gathered.examples
     names: dict[int, str] = {}
-    meaning = meaning_of(with_slices_filled(examples, True)) if meaning == "auto" else meaning
-    examples = with_slices_filled(examples, meaning != "instances")
+    by_value = with_slices_filled(examples, True) if meaning != "instances" else []
+    meaning = meaning_of(by_value) if meaning == "auto" else meaning
+    examples = by_value if meaning != "instances" else with_slices_filled(examples, False)
     if meaning == "structures":
         examples, names = as_structures(examples, gathered.names)
     else:

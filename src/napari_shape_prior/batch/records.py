@@ -88,6 +88,7 @@ class Record:
     magnification: float = 1.0
     inverted: bool = False
     mirrored: list[int] = field(default_factory=list)
+    ignores_debris: bool = False
     names: dict[str, str] = field(default_factory=dict)
     has_landmarks: bool = False
     tps_scale: float | None = None
@@ -130,7 +131,7 @@ class Record:
 
     @property
     def view(self) -> View:
-        return View(self.magnification, self.inverted, tuple(self.mirrored))
+        return View(self.magnification, self.inverted, tuple(self.mirrored), self.ignores_debris)
 
     def stored_result(self) -> Result:
         """The objects, without their image."""

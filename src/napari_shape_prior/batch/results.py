@@ -144,6 +144,7 @@ def write_result(
         magnification=result.view.magnification,
         inverted=result.view.inverted,
         mirrored=list(result.view.mirrored),
+        ignores_debris=result.view.ignores_debris,
         names=_with_text_keys(result.source.raster.names),
         objects=list(map(encoded, result.objects)),
         rows=_rows(record, result, model),

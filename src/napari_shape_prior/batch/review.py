@@ -27,7 +27,7 @@ from .synchronising import is_synchronised, synchronise
 
 
 @dataclass(eq=False)
-class Sheet:
+class ReviewItem:
     """One image under review. A folder's has a ``record``, and a ``result`` while it is open."""
 
     name: str
@@ -47,10 +47,10 @@ class Review:
     messages for the user from the last action.
     """
 
-    sheets: list[Sheet]
+    sheets: list[ReviewItem]
     folder: ResultsFolder | None = None
-    order: list[tuple[Sheet, int, int | None]] = field(default_factory=list)
-    history: list[tuple[Sheet, Change]] = field(default_factory=list)
+    order: list[tuple[ReviewItem, int, int | None]] = field(default_factory=list)
+    history: list[tuple[ReviewItem, Change]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -60,7 +60,7 @@ class Review:
         result = review(image, labels, model, **asdict(layout))
         if not (rows := rows_of(measure(result))):
             raise ValueError("The labels are empty, so there is nothing to review.")
-        return cls([Sheet(title_of(image.name), image, layout, rows, result=result)])
+        return cls([ReviewItem(title_of(image.name), image, layout, rows, result=result)])
 
     @classmethod
     def of_folder(cls, path: Path) -> Review:
@@ -84,7 +84,7 @@ class Review:
         sheets = []
         for record in self.folder.records():
             if record.is_listed and has_labels(self.folder, record):
-                sheet = known.get(record.id) or Sheet(record.title, None, Layout(), [])
+                sheet = known.get(record.id) or ReviewItem(record.title, None, Layout(), [])
                 sheet.name, sheet.rows = record.title, record.rows
                 sheet.accepted = set(record.accepted)
                 sheet.record = replace(record, objects=[])  # they are read when it is opened
@@ -109,7 +109,7 @@ class Review:
             columns.setdefault(name, [rows[k][1].get(name, "") for k in ranks])
         return columns
 
-    def open(self, sheet: Sheet) -> None:
+    def open(self, sheet: ReviewItem) -> None:
         """Read a folder's image and its objects as they are now, and let go of the others."""
         assert self.folder is not None
         record = self._record_of(sheet)
@@ -123,11 +123,11 @@ class Review:
             other.image = other.result = None
         self._show(sheet, record, raster)
 
-    def _show(self, sheet: Sheet, record: Record, raster: Raster) -> None:
+    def _show(self, sheet: ReviewItem, record: Record, raster: Raster) -> None:
         sheet.image, sheet.layout = raster, Layout(**record.layout)
         sheet.result = replace(record.stored_result(), source=source_for(record, raster))
 
-    def _record_of(self, sheet: Sheet) -> Record:
+    def _record_of(self, sheet: ReviewItem) -> Record:
         """A sheet's record as it is on disk, where a run may have renamed it."""
         assert self.folder is not None and sheet.record is not None
         record = self.folder.record(sheet.record.name)
@@ -139,7 +139,7 @@ class Review:
 
     def update(
         self,
-        sheet: Sheet,
+        sheet: ReviewItem,
         labels: Any,
         model: Model | None,
         accepted: int | None = None,
@@ -170,7 +170,7 @@ class Review:
             )
         return painted
 
-    def undo(self, model: Model | None) -> tuple[Sheet, Object]:
+    def undo(self, model: Model | None) -> tuple[ReviewItem, Object]:
         """Take back the last action. Returns its sheet, now open, and an object that it touched."""
         if not self.history:
             raise ValueError("There is nothing to undo.")
@@ -182,7 +182,9 @@ class Review:
         self.history.pop()
         return sheet, [*change.after, *change.before, *change.withdrawn][0]
 
-    def _apply(self, sheet: Sheet, shown: Result, change: Change, model: Model | None) -> Change:
+    def _apply(
+        self, sheet: ReviewItem, shown: Result, change: Change, model: Model | None
+    ) -> Change:
         """Returns the change that undoes this one."""
         if self.folder is None:
             assert sheet.result is not None
@@ -202,7 +204,7 @@ class Review:
         self.read_records()
         return inverse
 
-    def redo(self, sheet: Sheet, model: Model | None, click: Any) -> Solver[Result]:
+    def redo(self, sheet: ReviewItem, model: Model | None, click: Any) -> Solver[Result]:
         return segmenting(sheet.image, model, click, None, sheet.layout, None, {})
 
     def examples(self) -> list[tuple[Any, Any]]:

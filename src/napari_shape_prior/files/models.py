@@ -19,7 +19,7 @@ from ..compute.core.results import Object, View
 from ..compute.core.runtime import Array
 from ..compute.methods.contract import Estimator
 from ..compute.methods.registry import METHODS
-from ..compute.pipeline.recognition import Familiarity
+from ..compute.pipeline.familiarity import Familiarity
 from ..compute.pipeline.views import in_view
 from .migrations import from_format_1
 from .safety import check_size, reading, replacing
@@ -86,7 +86,8 @@ class Model:
         """Objects as the body gave them, with their class and with ``fit`` on its common scale."""
         seen = in_view(image, replace(view, mirrored=()))
         if self.familiar is not None:
-            objects = [self.familiar.scale.applied(item, seen.spacing.prod()) for item in objects]
+            pixel_volume = seen.spacing.prod()
+            objects = [self.familiar.scale.applied(item, pixel_volume) for item in objects]
         if self.classifier is not None:
             return self.classifier.classified(seen, objects)
         return [replace(item, class_name=self.class_name or item.class_name) for item in objects]

@@ -14,7 +14,7 @@ from ..api.pairing import paired
 from ..api.showing import raster_layer
 from ..batch.changes import Rescued
 from ..batch.objects import visible_objects
-from ..batch.review import Review, Sheet, outdated_labels
+from ..batch.review import Review, ReviewItem, outdated_labels
 from ..compute.core.grid import bounds
 from ..compute.core.progress import as_solver
 from ..compute.core.results import Result
@@ -30,7 +30,7 @@ from .table import Table
 _FORMATS = (
     "Measurements (*.csv);;ImageJ ROIs (*.zip);;QuPath GeoJSON (*.geojson);;Label image (*.tif)"
 )
-type Place = tuple[Sheet, int, int | None]
+type Place = tuple[ReviewItem, int, int | None]
 """An object's sheet, label and frame."""
 
 
@@ -114,7 +114,7 @@ class ReviewPanel(ModelPanel):
         )
         self.examples = page.folded("Examples of a loaded model").add(Examples(self))
         self.review: Review | None = None
-        self.sheet: Sheet | None = None
+        self.sheet: ReviewItem | None = None
         self.layers: tuple[Any, ...] = ()
         self._shown: Result | None = None
         self._saved: Any = None
@@ -164,7 +164,7 @@ class ReviewPanel(ModelPanel):
     def _say_with_notes(self, text: str) -> None:
         self.say(" ".join([text, *(self.review.notes if self.review else [])]))
 
-    def _take(self, sheet: Sheet, layers: tuple[Any, ...]) -> None:
+    def _take(self, sheet: ReviewItem, layers: tuple[Any, ...]) -> None:
         self.sheet, self.layers = sheet, layers
         self._shown, self._saved = sheet.result, np.array(layers[1].data)
 
@@ -204,7 +204,7 @@ class ReviewPanel(ModelPanel):
                 self.viewer.layers.remove(layer)
         self.sheet, self.layers, self._shown, self._saved = None, (), None, None
 
-    def _is_in_view(self, sheet: Sheet) -> bool:
+    def _is_in_view(self, sheet: ReviewItem) -> bool:
         return sheet is self.sheet and all(layer in self.viewer.layers for layer in self.layers)
 
     def _go_to(self, row: int) -> None:
@@ -261,7 +261,7 @@ class ReviewPanel(ModelPanel):
 
         self.start(as_solver(stage, work), done)
 
-    def _bring_up(self, sheet: Sheet) -> None:
+    def _bring_up(self, sheet: ReviewItem) -> None:
         assert sheet.result is not None
         self._put_away()
         made = (
@@ -305,7 +305,7 @@ class ReviewPanel(ModelPanel):
         layer.selected_label, viewer.layers.selection.active = label, layer
         self._say_with_notes(f"Object {label} in {self.sheet.name}.")
 
-    def _in_view(self) -> tuple[Review, Sheet, Any]:
+    def _in_view(self) -> tuple[Review, ReviewItem, Any]:
         if self.review is None or self.sheet is None or self.layers[1] not in self.viewer.layers:
             raise ValueError("No image is under review. List the objects, and choose a row.")
         return self.review, self.sheet, self.layers[1]

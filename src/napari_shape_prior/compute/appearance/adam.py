@@ -26,6 +26,7 @@ class Adam:
     @torch.no_grad()
     def step(self, rate: float) -> None:
         gradients = [p.grad for p in self._parameters if p.grad is not None]
+        assert len(gradients) == len(self._parameters)
         adam(
             self._parameters,
             gradients,

@@ -98,7 +98,8 @@ def _region_rows(
     contacts = ndimage.minimum_filter(inside, 2 * int(min(margins) / grid.step[0] + 1) + 1)
     contacts &= classes[:, 2].any(0)
     chance = np.zeros(grid.shape)
-    for share, weight in zip(_SHARES, (near, inside, textured, np.ones_like(near))):
+    weights: tuple[Array, ...] = near, inside, textured, np.ones_like(near)
+    for share, weight in zip(_SHARES, weights):
         chance += share * weight / max(weight.sum(), 1e-9)
     chance *= 1 + 2 * contacts
     if not np.array_equal(matrix, np.eye(len(matrix))):

@@ -113,6 +113,8 @@ class Image:
 
     def surveyed(self) -> Image:
         """The image with one intensity range for all its parts, from patches spread over it."""
+        if self.survey:
+            return self
         count, side = _PATCHES_ACROSS[self.ndim], _PATCH_SIDE[self.ndim]
         firsts = [
             np.linspace(0, max(n - side, 0), min(count, -(-n // side))).astype(int)
@@ -121,7 +123,10 @@ class Image:
         boxes = (
             box_between(np.array(low), np.add(low, side), self.shape) for low in product(*firsts)
         )
-        patches = [self.read(box)[0] for box in boxes]
+        return self.with_survey([self.read(box)[0] for box in boxes])
+
+    def with_survey(self, patches: list[Array]) -> Image:
+        """The image with the intensity range of some patches, each (channels, *shape)."""
         ranges = _intensity_range(patches)
         span = ranges[:, 2] - ranges[:, 1]  # the patches may have missed the extremes
         ranges[:, 0], ranges[:, 3] = ranges[:, 0] - span, ranges[:, 3] + span

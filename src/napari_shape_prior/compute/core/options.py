@@ -185,8 +185,8 @@ class ContourOptions(DeviceOptions, ProjectionOptions):
     search: bool = option(
         True,
         "Search for shapes",
-        "With a model of instances, try the examples' shapes where objects cross, merge or are "
-        "hidden. Without it, segmenting is faster.",
+        "With a model, try the examples' shapes where objects cross, merge or are hidden. "
+        "Without it, segmenting is faster.",
     )
 
 

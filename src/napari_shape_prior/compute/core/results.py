@@ -189,12 +189,14 @@ def containers(objects: Sequence[Object]) -> dict[int, int]:
 class View:
     """How an image differs from a model's examples.
 
-    It is magnified, its contrast is inverted, or it is mirrored along some spatial axes.
+    It is magnified, its contrast is inverted, or it is mirrored along some spatial axes. A view
+    that ``ignores_debris`` scales the intensities without the few that stand out most.
     """
 
     magnification: float = 1.0
     inverted: bool = False
     mirrored: tuple[int, ...] = ()
+    ignores_debris: bool = False
 
 
 @dataclass(frozen=True, eq=False)

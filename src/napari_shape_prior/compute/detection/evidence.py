@@ -84,9 +84,12 @@ class Evidence:
             return np.zeros(positions.shape[:-1], np.float32)
         return 1 - sample(self.visibility, self.grid.indices(positions))
 
-    def quality(self, outlines: Outlines) -> Array:
-        """From 0 to 1, how well the visible parts of each outline agree with the image."""
-        regions = self.region_quality(outlines)
+    def quality(self, outlines: Outlines, regions: Array | None = None) -> Array:
+        """From 0 to 1, how well the visible parts of each outline agree with the image.
+
+        ``regions`` is their ``region_quality``, if the caller has it already.
+        """
+        regions = self.region_quality(outlines) if regions is None else regions
         if self.classifier is None:
             return regions
         offsets = sampling_step(outlines.placements.inradius)[:, None] * [-_ACROSS, _ACROSS]

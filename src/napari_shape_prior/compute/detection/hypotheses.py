@@ -82,7 +82,7 @@ class Hypotheses:
     def solve(self, search: bool = True) -> Solver[Candidates | None]:
         """The objects of the starts, in order, and then those that were found besides.
 
-        Without ``search``, doubtful proposals of instances are left as they are.
+        Without ``search``, doubtful proposals are left as they are.
         """
         yield Progress("Proposing objects", 0)
         regions, owners = self._owned(
@@ -93,7 +93,7 @@ class Hypotheses:
         doubtful = self._doubtful(pool[0], touching) if pool else np.empty(0, int)
         if joined := self._joined(regions, owners, doubtful, touching):
             pool.append(self._free_form(*zip(*joined)))
-        if not (self.objective.templates_suit and (search or self._class.is_structure)):
+        if not (self.objective.templates_suit and search):
             doubtful = doubtful[:0]
         suspects = [shape for row in doubtful if (shape := pool[0].shapes[row])]
         unsure = np.union1d(owners[doubtful], np.setdiff1d(np.arange(len(self._starts)), owners))

@@ -46,12 +46,13 @@ def scored(
         logits = sample(evidence.inside_logits, evidence.grid.indices(within))
         unseen = (evidence.hidden(shape.boundary) > 0.5) | (logits < _CONTRADICTING_LOGIT)
         inferred.append((float(unseen.mean()), shape.boundary[unseen] / image.spacing))
+    regions = evidence.region_quality(outlines)
     if (flows := maps.prediction.flows) is not None:
         certainty = np.array([_flow_length(flows, evidence, s) for s in shapes]) ** _FLOW_POWER
     else:
-        certainty = np.sqrt(np.clip(evidence.region_quality(outlines), 0, 1))
+        certainty = np.sqrt(np.clip(regions, 0, 1))
         certainty *= 1 - _INFERRED_COST * np.array([share for share, _ in inferred])
-    support = np.clip(evidence.quality(outlines), 0, 1) * certainty
+    support = np.clip(evidence.quality(outlines, regions), 0, 1) * certainty
     for row, item in enumerate(items):  # what the border cuts off says nothing against a shape
         if item.is_truncated(image.shape) and (whole := projections.shape(row)).phi.min() < 0:
             shapes[row] = whole

@@ -42,18 +42,16 @@ def linked_parts(wholes: Sequence[Object], parts: Sequence[Object], base: int) -
 
     The largest part of object k gets the label ``base + k``, the next ``2 * base + k``, and so on.
     """
-    shares: dict[int, tuple[int, Object]] = {}
-    for i, j, both in overlapping([*wholes, *parts]):
-        if i < len(wholes) <= j and both.sum() > _MIN_LINKED * parts[j - len(wholes)].mask.sum():
-            shares[j] = (
-                wholes[i].label,
-                replace(
-                    part := parts[j - len(wholes)], mask=part.mask & wholes[i].within(part.box)
-                ),
-            )
+    owned: dict[int, Object] = {}  # each part, cut to its whole and with that one's label
+    for first, second, shared in overlapping([*wholes, *parts]):
+        if first < len(wholes) <= second:
+            whole, part = wholes[first], parts[second - len(wholes)]
+            if shared.sum() > _MIN_LINKED * part.mask.sum():
+                inside = part.mask & whole.within(part.box)
+                owned[second] = replace(part, label=whole.label, mask=inside)
     taken: Counter[int] = Counter()
     linked = []
-    for label, part in sorted(shares.values(), key=lambda pair: -pair[1].mask.sum()):
-        taken[label] += 1
-        linked.append(replace(part, label=taken[label] * base + label))
+    for part in sorted(owned.values(), key=lambda item: -item.mask.sum()):
+        taken[part.label] += 1
+        linked.append(replace(part, label=taken[part.label] * base + part.label))
     return linked

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from ..core.grid import Box
 from ..core.image import Image
@@ -15,6 +16,12 @@ from ..core.runtime import Array
 from ..methods.contract import Estimator
 from ..shapes.starts import Start
 from .frame import segment_frame
+
+_DEBRIS_CONTRAST, _MAX_DEBRIS_SHARE = 1 / 3, 0.1
+"""What stands out from the median by this share of the greatest contrast may be debris, if it
+covers no more than the second share of the image."""
+_DEBRIS_MARGIN = 9
+"""In pixels: the width of the filter that adds its blurred edge to debris."""
 
 
 class _Viewed:
@@ -33,7 +40,28 @@ class _Viewed:
         return -pixels if self._view.inverted else pixels
 
 
+def _debris(image: Image) -> tuple[Array, Array, Array]:
+    """An image's survey (patches, channels, *shape), its medians, and where it may show debris."""
+    patches = np.array(image.surveyed().survey)
+    median = np.median(patches, (0, *range(2, patches.ndim)), keepdims=True)
+    contrast = np.abs(patches - median).max(1, keepdims=True)
+    return patches, median, contrast > _DEBRIS_CONTRAST * contrast.max()
+
+
+def has_debris(image: Image) -> bool:
+    """Whether a few pixels stand out from others that are not all alike."""
+    patches, _, debris = _debris(image)
+    return bool(debris.mean() <= _MAX_DEBRIS_SHARE and patches.var(where=~debris))
+
+
+def _ignoring_debris(image: Image) -> Image:
+    patches, median, debris = _debris(image)
+    debris = ndimage.maximum_filter(debris, _DEBRIS_MARGIN, axes=range(2, debris.ndim))
+    return image.with_survey(list(np.where(debris, median, patches)))
+
+
 def in_view(image: Image, view: View) -> Image:
+    image = _ignoring_debris(image) if view.ignores_debris else image
     data = _Viewed(image.data, view) if view.inverted or view.mirrored else image.data
     return replace(image, data=data, spacing=image.spacing / view.magnification)
 

@@ -63,13 +63,12 @@ class AsmEstimator:
 
     def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
         """Objects that still have their fitted points keep their scores."""
-        judged = score_outlines(image, self.model.detector, objects)
-        if self.gives_landmarks:
+        stale = [item for item in objects if item.points is None or not item.scores]
+        judged = score_outlines(image, self.model.detector, stale) if stale else []
+        if self.gives_landmarks and stale:
             judged = _with_landmark_support(image, self.model, judged)
-        return [
-            old if old.points is not None and old.scores else new
-            for old, new in zip(objects, judged)
-        ]
+        renewed = dict(zip(stale, judged))
+        return [renewed.get(item, item) for item in objects]
 
     @property
     def gives_landmarks(self) -> bool:

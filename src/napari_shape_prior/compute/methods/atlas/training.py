@@ -71,8 +71,8 @@ def _with_missing_labels(library: AtlasSet) -> Solver[AtlasSet]:
     atlases = []
     for atlas in library.atlases:
         labels, missing = atlas.labels.copy(), usual - present[atlas]
-        voters = [a for a in library.nearest(atlas.descriptor) if missing <= present[a]]
-        if missing and voters:
+        nearest = library.nearest(atlas.descriptor) if missing else []
+        if voters := [other for other in nearest if missing <= present[other]]:
             _, fused = yield from register_and_fuse(
                 library,
                 voters[:_TYPICAL_VOTERS],
