@@ -23,7 +23,7 @@ FEW_STEPS, DEFAULT_STEPS = 150, AppearanceOptions.steps
 try:
     import qtpy.QtWidgets  # noqa: F401
 except ImportError:  # Qt's system libraries are missing
-    collect_ignore = ["test_panels.py", "test_review_panel.py"]
+    collect_ignore = ["test_panels.py", "test_project_panel.py"]
 else:
     pytest_plugins = ["pytestqt.plugin"]
 

@@ -10,6 +10,11 @@ import tifffile
 from helpers import MODELS, disc, noisy
 from roifile import ImagejRoi
 
+from napari_shape_prior.batch.changes import Change
+from napari_shape_prior.batch.folder import ResultsFolder
+from napari_shape_prior.batch.objects import objects_of_labels, visible_objects
+from napari_shape_prior.batch.results import has_labels
+from napari_shape_prior.batch.review import Review
 from napari_shape_prior.batch.run import batching
 from napari_shape_prior.compute.core.progress import finish
 from napari_shape_prior.files.landmarks import read_tps, write_tps
@@ -81,6 +86,55 @@ class Study:
             for path in paths
             if not path.is_relative_to(self.out / "records")
         }
+
+
+class Opened:
+    """An image of a study under review. The files are written after each change."""
+
+    def __init__(self, review, record):
+        self.review, self.item = review, review.open(record)
+
+    @classmethod
+    def of(cls, study, title="a.tif", review=None):
+        """None while the image has no result."""
+        review = review or Review(ResultsFolder(study.out))
+        review.reload()
+        for record in review.folder.records():
+            if record.title == title and record.is_listed and has_labels(review.folder, record):
+                return cls(review, record)
+        return None
+
+    @property
+    def result(self):
+        return self.item.result
+
+    @property
+    def accepted(self):
+        return set(self.item.record.accepted)
+
+    @property
+    def rows(self):
+        return self.review.folder.record(self.item.record.name).rows
+
+    def finish(self, labels, accepted=None):
+        """Take a painted label image as the last word on the image."""
+        result = self.result
+        painted = objects_of_labels(labels, result.shape, False)
+        change = Change.between(visible_objects(result), painted)
+        touched = {item.label for item in change.objects}
+        change = Change(
+            [item for item in result.objects if item.label in touched],
+            [replace(item, edited=True) for item in change.after],
+            [item for item in result.objects if item.label == accepted],
+            finishes=True,
+        )
+        self.item = self.review.apply(self.item, change)
+        self.review.write_files()
+
+    def undo(self):
+        self.item, change = self.review.undo(self.item)
+        self.review.write_files()
+        return change
 
 
 def square_of(label, side):

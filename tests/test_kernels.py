@@ -18,8 +18,8 @@ from napari_shape_prior.compute.core.interpolation import (
     sample_lines,
 )
 from napari_shape_prior.compute.core.results import objects_in
-from napari_shape_prior.compute.pipeline.measure import _dijkstra, midline
 from napari_shape_prior.compute.shapes.distance import SignedDistance, _nearest
+from napari_shape_prior.compute.shapes.midline import _dijkstra, midline
 from napari_shape_prior.compute.shapes.polygons import arc_lengths, distance_to, filled
 
 SHAPES = [(23, 31), (1, 17), (17, 1), (7, 12, 15), (1, 9, 11), (6, 2, 1)]

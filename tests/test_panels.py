@@ -1,6 +1,6 @@
 """Each panel, docked in a real viewer."""
 
-import json
+import csv
 import os
 import runpy
 import shutil
@@ -35,13 +35,12 @@ pytestmark = pytest.mark.skipif(
 
 PLUGIN = "napari-shape-prior"
 PANELS = [
+    "Segment a folder",
     "Manifold trainer",
     "Snake",
     "Level set",
     "Active shape model",
     "Multi-atlas fusion",
-    "Study",
-    "Review",
 ]
 RUNNING = {
     "Snake": "manifold",
@@ -70,7 +69,7 @@ def press(qtbot):
     def press(panel, text=None):
         if text:
             panel.buttons[text].click()
-        qtbot.waitUntil(lambda: not panel.runner.busy, timeout=180_000)
+        qtbot.waitUntil(lambda: not getattr(panel, "busy", panel.runner.busy), timeout=180_000)
         assert "unexpectedly" not in panel.status.text()
         return panel.status.text()
 
@@ -334,67 +333,36 @@ def test_a_panel_survives_misuse(name, viewer, dock, press, organ_models, organs
 
 
 @pytest.mark.usefixtures("with_filters")
-def test_run_a_folder_review_it_and_retrain(viewer, dock, press, cell_model, tmp_path, qtbot):
-    add_layer(viewer, model_layer(cell_model, "model"))
-    study = dock("Study")
-    study.images.value, study.output.value = SAMPLE_DATA / "cells/new/images", tmp_path
-    assert "2 segmented" in press(study, "Run")
-    press(study, "Review results")
-    review = dock("Review")
-    press(review)
-    review.table.selectRow(0)
-    press(review)
-    sheet, label, _ = review.review.order[0]
-    place = np.argwhere(viewer.layers[-1].data == label).mean(0)
-    assert np.abs(viewer.scene.camera.center[-2:] - place).max() < 8
-    path = tmp_path / sheet.record.result
-    review.clicking.setChecked(True)
-    press(review, "Delete")
-    assert label not in tifffile.imread(path)
-    click_at(viewer, qtbot, place)
-    press(review)
-    assert tifffile.imread(path)[tuple(place.astype(int))]
-    review.table.selectRow(0)
-    press(review)
-    accepted = review.review.order[0]
-    press(review, "Accept")
-    assert (
-        accepted[1]
-        in json.loads((tmp_path / "records" / f"{Path(accepted[0].name).stem}.json").read_text())[
-            "accepted"
-        ]
-    )
-    corrected = path.read_bytes()
-    study.way.value = "snake"
-    assert "kept as corrected" in press(study, "Run")
-    assert path.read_bytes() == corrected
-    review.examples.images_folder.value = SAMPLE_DATA / "cells/train/images"
-    review.examples.labels_folder.value = SAMPLE_DATA / "cells/train/labels"
-    assert "in 4 images" not in press(review, "Add to examples and retrain")
-    assert review.model is not cell_model
-
-
-def test_review_layers_paint_and_export(
-    viewer, dock, press, cell_model, cells, saving_to, tmp_path
-):
-    add_layer(viewer, model_layer(cell_model, "model"))
-    viewer.add_image(cells.image)
-    labels = viewer.add_labels(
-        np.where(disc(cells.image.shape, cells.points[6], 9) & (cells.labels == 7), 0, cells.labels)
-    )
-    panel = dock("Review")
-    press(panel, "List objects")
-    panel.table.selectRow(0)
-    press(panel, "Paint")
-    assert (labels.mode, labels.selected_label) == ("paint", 7)
-    labels.data = cells.labels.copy()
-    press(panel, "Accept")
-    assert (panel.table.columns["label"][-1], panel.table.columns["accepted"][-1]) == (7, "yes")
+def test_a_result_is_exported_with_what_was_painted(viewer, dock, press, saving_to, tmp_path):
+    viewer.add_image(noisy(disc((64, 64), 32, 14)))
+    viewer.add_points([[32, 32]])
+    panel = dock("Level set")
+    press(panel, "Run")
+    viewer.layers[-1].data_setitem(tuple(np.indices((3, 3)).reshape(2, -1)), 2)
     saving_to(tmp_path / "a.csv")
     press(panel, "Export")
-    assert len((tmp_path / "a.csv").read_text().splitlines()) == 25
-    viewer.layers.remove(labels)
-    assert "No image is under review" in press(panel, "Delete")
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
+    assert (len(rows), rows[1]["area_px2"]) == (2, "9")
+
+
+def test_a_click_that_floods_or_paints_nothing_says_so(viewer, dock, press):
+    viewer.add_image(noisy(disc((96, 96), 30, 12), 0.02))
+    panel = dock("Level set")
+    said = [press(panel, panel.click(at)) for at in [(30, 30), (31, 29), (70, 70)]]
+    assert said[0].startswith("Outlined object 1")
+    assert "painted nothing" in said[1]
+    assert "floods" in said[2]
+    assert (viewer.layers[-1].data > 0).mean() < 0.1
+
+
+def test_two_panels_keep_their_main_buttons_in_sight(viewer, dock, qtbot):
+    viewer.window.resize(1440, 900)
+    panels = {"Train": dock("Manifold trainer"), "Run": dock("Level set")}
+    qtbot.wait(100)
+    for name, panel in panels.items():
+        button = panel.buttons[name]
+        assert button.visibleRegion().boundingRect() == button.rect()
+        assert button.mapTo(panel.window(), button.rect().bottomLeft()).y() < 900
 
 
 def test_the_demo_opens_on_a_result(cell_model, cells, press):
@@ -421,3 +389,17 @@ def test_a_scripted_session_runs(script, qtbot):
         if type(layer).__name__ == "Labels"
     )
     session["viewer"].close()
+
+
+def test_closing_the_viewer_cancels_a_run(qtbot, press):
+    import napari
+
+    own, cells = napari.Viewer(), scenes.cells(100, 128, 6)
+    own.add_image(cells.image)
+    own.add_points(cells.points)
+    panel = own.window.add_plugin_dock_widget("napari-shape-prior", "Level set")[1]
+    panel.buttons["Run"].click()
+    runner = panel.runner
+    assert runner.busy
+    own.close()
+    assert not runner.busy

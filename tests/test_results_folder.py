@@ -19,6 +19,7 @@ from results_helpers import (
     CENTRES,
     LANDMARK_MODEL,
     STARTS,
+    Opened,
     Study,
     discs,
     edit_geojson,
@@ -31,10 +32,11 @@ from roifile import ImagejRoi, roiread, roiwrite
 
 import napari_shape_prior as nsp
 from napari_shape_prior.batch import job
-from napari_shape_prior.batch.review import Review
 from napari_shape_prior.batch.run import batching
 from napari_shape_prior.compute.core.progress import finish
 from napari_shape_prior.files.landmarks import read_tps
+from napari_shape_prior.project.project import Project
+from napari_shape_prior.project.suggestions import stored_entries
 
 ALL = list(range(1, 7))
 
@@ -51,12 +53,6 @@ def fish(tmp_path):
     found = Study(tmp_path, LANDMARK_MODEL).add("a", 0).add("b", 1)
     found.run()
     return found
-
-
-def opened(study, index=0):
-    review = Review.of_folder(study.out)
-    review.open(review.sheets[index])
-    return review, review.sheets[index]
 
 
 def test_files_that_no_run_wrote_stay_and_ours_go_beside_them(tmp_path):
@@ -123,8 +119,8 @@ def test_a_roi_drawn_in_imagej_gets_a_label_that_stays(study):
 
 def test_an_object_corrected_twice_keeps_the_earlier_outline_too(study):
     edit_rois(study.out / "outlines/a_RoiSet.zip", 2)
-    review, sheet = opened(study)
-    review.update(sheet, with_square(sheet.result.labels, 1, 3), None)
+    image = Opened.of(study)
+    image.finish(with_square(image.result.labels, 1, 3))
     edit_rois(study.out / "outlines/a_RoiSet.zip", 1, side=4)
     study.run()
     assert study.areas("a.tif")[1] == 16
@@ -279,7 +275,7 @@ def test_a_project_that_is_copied_or_moved_is_the_same_plate(study, tmp_path, ca
     edit_labels(study.out / "a.tif", 1)
     carry(tmp_path / "project", tmp_path / "elsewhere")
     there = Study(tmp_path / "elsewhere")
-    assert opened(there)[1].image.path == there.images / "a.tif"
+    assert Opened.of(there).item.raster.path == there.images / "a.tif"
     there.rename("a", "z")
     assert there.add("b", 4).run() == {"b.tif": "done", "z.tif": "corrected"}
     assert list(there.statuses()) == ["b.tif", "z.tif"]
@@ -348,10 +344,10 @@ def test_new_pixels_behind_the_same_header_are_segmented_again(tmp_path):
 
 def test_a_correction_made_while_its_image_is_segmented_again_wins(study, monkeypatch):
     def slow(*arguments, **settings):
-        review.update(sheet, with_square(sheet.result.labels, 1, 3), None)
+        image.finish(with_square(image.result.labels, 1, 3))
         return nsp.segment(*arguments, **settings)
 
-    review, sheet = opened(study)
+    image = Opened.of(study)
     monkeypatch.setattr(job, "segment", slow)
     assert study.run("a.tif", smoothing=2.0) == {"a.tif": "corrected"}
     assert study.areas("a.tif")[1] == 9
@@ -405,37 +401,38 @@ def test_a_bad_frame_costs_only_itself():
 
 def test_accepting_changes_no_number_and_review_shows_the_tables_doubt(fish):
     before = fish.files()
-    review, sheet = opened(fish)
-    doubts = sorted(review.table()["doubt"])
-    assert doubts == pytest.approx(sorted(float(row["doubt"]) for row in fish.rows()))
-    assert doubts[1] > 0
-    review.update(sheet, sheet.result.labels, nsp.load(LANDMARK_MODEL), accepted=1)
-    assert sorted(review.table()["doubt"]) == doubts
-    assert review.table()["accepted"] == ["", "yes"]
-    assert [name for name, data in fish.files().items() if data != before[name]] == ["images.csv"]
+    image = Opened.of(fish)
+    rows = fish.rows()
+    doubts = [entry.doubt for entry in stored_entries(Project(fish.out))]
+    assert doubts == pytest.approx([float(row["doubt"]) for row in rows])
+    assert min(doubts) > 0
+    image.finish(image.result.labels, accepted=1)
+    assert fish.rows() == [rows[0] | {"accepted": "True"}, rows[1]]
+    changed = {name for name, data in fish.files().items() if data != before[name]}
+    assert changed == {"images.csv", "measurements.csv", "report.html"}
 
 
 def test_a_correction_changes_only_its_own_row_and_undo_restores_every_file(tmp_path):
     study = Study(tmp_path, MODELS / "format_1" / "manifold.shapeprior").add("a", 0).add("b", 1)
     study.run()
     before, rows = study.files(), study.rows()
-    review, sheet = opened(study)
-    labels = sheet.result.labels.copy()
+    image = Opened.of(study)
+    labels = image.result.labels.copy()
     labels[:, :44] = 0
-    review.update(sheet, labels, None)
+    image.finish(labels)
     assert float(study.rows()[0]["area_px2"]) == (labels > 0).sum()
     assert float(study.rows()[0]["fit"]) < float(rows[0]["fit"])
     assert study.rows()[1] | {"doubt": 0} == rows[1] | {"doubt": 0}
-    review.undo(None)
+    image.undo()
     assert study.files() == before
 
 
 def test_deleting_an_object_leaves_the_one_under_it_whole(study):
     edit_rois(study.out / "outlines/a_RoiSet.zip", 1, side=20, name="over disc 1")
-    review, sheet = opened(study)
-    areas, labels = study.areas("a.tif"), sheet.result.labels
+    image = Opened.of(study)
+    areas, labels = study.areas("a.tif"), image.result.labels
     assert (labels == 7).sum() < areas[7] == 400
-    review.update(sheet, np.where(labels == 1, 0, labels), None)
+    image.finish(np.where(labels == 1, 0, labels))
     assert study.areas("a.tif") == {label: areas[label] for label in range(2, 8)}
     assert (study.labels("a") == 7).sum() == 400
 
@@ -443,27 +440,27 @@ def test_deleting_an_object_leaves_the_one_under_it_whole(study):
 def test_review_adds_its_strokes_to_what_is_on_disk_now(study):
     (study.starts / "a.csv").write_text("".join(STARTS.splitlines(True)[:3]))
     study.run()
-    review, sheet = opened(study)
-    labels = with_square(sheet.result.labels, 1, 3)
+    image = Opened.of(study)
+    labels = with_square(image.result.labels, 1, 3)
     lines = STARTS.splitlines(True)
     (study.starts / "a.csv").write_text("".join([lines[0], *lines[:0:-1]]))  # 1 is now 6
     study.run()
     edit_labels(study.out / "a.tif", 3)
     edited = study.files()["a.tif"]
-    review.update(sheet, labels, None, accepted=2)
+    image.finish(labels, accepted=2)
     assert list(study.areas("a.tif")) == [1, 2, 4, 5, 6]
     assert study.areas("a.tif")[6] == (study.labels("a") == 6).sum() == 9
     assert study.files()["backups/1/a.tif"] == edited
-    assert sheet.accepted == set()
-    assert "Object 2 has changed on disk" in review.notes[-1]
+    assert image.accepted == set()
+    assert "Object 2 has changed on disk" in image.review.notes[-1]
 
 
 def test_strokes_on_an_image_that_was_replaced_meanwhile_are_kept_apart(study):
-    review, sheet = opened(study)
-    labels = with_square(sheet.result.labels, 1, 3)
+    image = Opened.of(study)
+    labels = with_square(image.result.labels, 1, 3)
     study.add("a", 5).run()
     with pytest.raises(ValueError, match="backups"):
-        review.update(sheet, labels, None)
+        image.finish(labels)
     assert np.array_equal(study.labels("backups/1/a"), labels)
     assert study.areas("a.tif")[1] > 60
 
@@ -483,7 +480,7 @@ def test_a_folder_of_the_first_format_resumes_with_its_corrections(first_format)
     assert set(study.run().values()) == {"corrected"}
     assert (study.areas("a.tif")[1], study.areas("c.tif")[3]) == (9, 16)
     assert list(study.areas("b.tif")) == [1, 3, 4, 5, 6]
-    assert opened(study, 1)[1].accepted == {1}
+    assert Opened.of(study, "b.tif").accepted == {1}
     specimen = move_landmark(fish.out / "landmarks.tps", 1)
     assert fish.run()["b.tif"] == "corrected"
     # An earlier version made the result that nobody corrected, so it is made anew.
@@ -502,10 +499,10 @@ def test_a_folder_of_the_first_format_opens_in_review(first_format):
         text = path.read_text().replace("/data/fish/images", fish.images.as_posix())
         path.write_text(text)
     before = fish.rows()
-    review, sheet = opened(fish)
-    review.update(sheet, sheet.result.labels, None, accepted=1)
+    image = Opened.of(fish)
+    image.finish(image.result.labels, accepted=1)
     assert [row | {"doubt": 0} for row in fish.rows()] == [row | {"doubt": 0} for row in before]
-    assert sheet.result.objects[0].points.shape == (9, 2)
+    assert image.result.objects[0].points.shape == (9, 2)
 
 
 def test_labels_saved_as_a_binary_mask_keep_their_objects(study):

@@ -22,6 +22,7 @@ from hypothesis.stateful import (
 from results_helpers import (
     CENTRES,
     LANDMARK_MODEL,
+    Opened,
     Study,
     edit_geojson,
     edit_labels,
@@ -88,7 +89,7 @@ class Folder(RuleBasedStateMachine):
         self.spacing = 1.0
         self.mine = {}
         self.accepted = {picture: set() for picture in PICTURES}
-        self.review = Review.of_folder(self.study.out)
+        self.review = Review(ResultsFolder(self.study.out))
 
     def teardown(self):
         if hasattr(self, "root"):
@@ -106,13 +107,9 @@ class Folder(RuleBasedStateMachine):
         return ResultsFolder(self.study.out).latest(kind).name
 
     def opened(self, picture):
-        """The picture's sheet, or None while a killed run or a renaming keeps it out of Review."""
-        self.review.reload()
-        title = f"{self.names[picture]}.tif"
-        sheet = next((sheet for sheet in self.review.sheets if sheet.name == title), None)
-        if sheet:
-            self.review.open(sheet)
-        return sheet
+        """The picture's image, or None while a killed run or a renaming keeps it out of Review."""
+        image = Opened.of(self.study, f"{self.names[picture]}.tif", self.review)
+        return image
 
     @rule(kill=KILL)
     def run(self, kill):
@@ -127,10 +124,10 @@ class Folder(RuleBasedStateMachine):
         rows = self.study.rows(table=self.latest("measurements.csv"))
         assert {row["image"] for row in rows} <= titles
         for picture in PICTURES:
-            sheet = self.opened(picture)
-            assert sheet.accepted >= self.accepted[picture]
-            sizes = {item.label: item.mask.sum() for item in sheet.result.objects}
-            areas = self.study.areas(sheet.name, self.latest("measurements.csv"))
+            image = self.opened(picture)
+            assert image.accepted >= self.accepted[picture]
+            sizes = {item.label: item.mask.sum() for item in image.result.objects}
+            areas = self.study.areas(image.item.record.title, self.latest("measurements.csv"))
             assert areas == pytest.approx({k: n * self.spacing**2 for k, n in sizes.items()})
             self.check_corrections(picture, sizes)
 
@@ -162,12 +159,12 @@ class Folder(RuleBasedStateMachine):
 
     @rule(picture=PICTURE)
     def accept(self, picture):
-        if (sheet := self.opened(picture)) and sheet.result.objects:
-            label, rows = sheet.result.objects[0].label, sheet.rows
-            self.review.update(sheet, sheet.result.labels, None, accepted=label)
-            assert sheet.rows == rows
+        if (image := self.opened(picture)) and image.result.objects:
+            label, rows = image.result.objects[0].label, image.rows
+            image.finish(image.result.labels, accepted=label)
+            assert image.rows == rows
             self.accepted[picture].add(label)
-            self.review.history.clear()
+            self.review.undoable.clear()
 
     @invariant()
     def nothing_of_the_users_is_lost(self):
@@ -212,29 +209,28 @@ class Outlines(Folder):
 
     @rule(picture=PICTURE, side=SIDE, kill=KILL, undo=st.booleans())
     def paint_or_delete(self, picture, side, kill, undo):
-        if (sheet := self.opened(picture)) and (label := self.untouched(picture)):
-            labels, rows = with_square(sheet.result.labels, label, side), sheet.rows
+        if (image := self.opened(picture)) and (label := self.untouched(picture)):
+            labels, rows = with_square(image.result.labels, label, side), image.rows
             try:
                 with killed_after(kill):
-                    self.review.update(sheet, labels, None)
+                    image.finish(labels)
             except Killed:
                 self.corrected(picture, label, None)
                 return
             if undo:
-                self.review.undo(None)
-                assert sheet.rows == rows
+                image.undo()
+                assert image.rows == rows
             else:
                 self.corrected(picture, label, side)
-                self.undoable = [(picture, label, self.review.history[-1])]
+                self.undoable = [(picture, label, self.review.undoable[-1])]
 
     @precondition(lambda self: self.undoable)
     @rule()
     def undo_later(self):
         picture, label, entry = self.undoable.pop()
-        if self.opened(picture) is entry[0] and self.review.history[-1:] == [entry]:
-            sheet, item = self.review.undo(None)
-            assert item.label == label
-            assert (sheet.result.labels == label).sum() > 60
+        if (image := self.opened(picture)) and self.review.undoable[-1:] == [entry]:
+            assert image.undo().objects[0].label == label
+            assert (image.result.labels == label).sum() > 60
             self.sides[picture][label] = None  # the user's own files may still show the square
 
 

@@ -17,7 +17,6 @@ from PIL import Image
 from scipy import ndimage
 
 import napari_shape_prior as nsp
-from napari_shape_prior.batch.review import Review
 from napari_shape_prior.batch.run import batching
 from napari_shape_prior.cli import main
 from napari_shape_prior.compute.core.progress import finish
@@ -177,7 +176,6 @@ def test_a_results_folder_keeps_the_inferred_share(crosses, tmp_path):
     labels = tifffile.imread(out / "a.tif")
     tifffile.imwrite(out / "a.tif", labels * (labels != 1))
     assert stored() == pytest.approx(expected[1:], abs=1e-3)
-    assert Review.of_folder(out).table()["inferred"] == pytest.approx(expected[1:], abs=1e-3)
 
 
 def test_a_broken_file_is_named_and_the_rest_are_done(model_file, tmp_path):
@@ -263,7 +261,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(study, model_file,
     assert contents(tmp_path / "out") == study[1]
 
 
-def test_compare_recommends_a_model_for_touching_cells(tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--clicks"]])
+def test_compare_recommends_a_model_for_touching_cells(tmp_path, flags):
     for part in ("images", "labels"):
         (tmp_path / part).mkdir()
         for seed in range(2):
@@ -278,11 +277,16 @@ def test_compare_recommends_a_model_for_touching_cells(tmp_path):
         tmp_path / "out",
         "--appearance",
         "filters",
+        *flags,
     )
+    assert ("from one click in each" if flags else "with no clicks") in said
+    assert ("no model" in said) == bool(flags)
     assert "no model" not in said.split("Recommended:")[1]
     assert (tmp_path / "out/worst_cases.png").exists()
     assert (tmp_path / "out/comparison.csv").read_text() == "mine"
-    assert len((tmp_path / "out/comparison.new.csv").read_text().splitlines()) == 6
+    assert len((tmp_path / "out/comparison.new.csv").read_text().splitlines()) == (
+        6 if flags else 4
+    )
 
 
 def test_measurements_match_closed_forms():

@@ -8,7 +8,13 @@ from typing import Any
 
 import click
 
-from .compute.core.options import AppearanceOptions, Options, ProjectionOptions, numbers_in
+from .compute.core.options import (
+    AppearanceOptions,
+    Options,
+    ProjectionOptions,
+    numbers_in,
+    spacing_in,
+)
 from .compute.methods.registry import CONTOURS, METHODS, Method
 
 _INPUT = click.Path(exists=True, path_type=Path)
@@ -52,9 +58,9 @@ def _flags(kinds: Iterable[type[Options]]) -> Decorator:
     flags = [
         click.option(
             "--spacing",
-            type=_numbers(float),
+            type=spacing_in,
             metavar="Z,Y,X",
-            help="The pixel size along each spatial axis.",
+            help="The pixel size along each spatial axis. A unit may follow, as in 0.065um.",
         ),
         click.option(
             "--axes",
@@ -214,6 +220,16 @@ for _method in METHODS.values():
 @click.option(
     "--surface", is_flag=True, default=None, help="For volumes, also write surfaces as OBJ."
 )
+@click.option(
+    "--names",
+    metavar="PATTERN",
+    help="Take columns from the file names, as with {plate}_{well}_*.",
+)
+@click.option(
+    "--table",
+    type=_INPUT,
+    help="A CSV file with more columns, or a pixel_size, for each image or each well.",
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 @_flags(kind for method in METHODS.values() for kind in method.ways.values())
 def segment(
@@ -224,13 +240,19 @@ def segment(
     pins: Path | None,
     workers: int,
     scheduler: str | None,
+    names: str | None,
+    table: Path | None,
     **settings: Any,
 ) -> None:
     """Segment a file or a folder. A second run redoes only what has changed."""
+    from .batch.metadata import Metadata
     from .batch.run import UNFINISHED, batching, messages, summary
 
+    metadata = Metadata.of(names or "", table)
     outcomes = _with_bar(
-        batching(images, output, model, starts, _given(settings), pins, workers, scheduler)
+        batching(
+            images, output, model, starts, _given(settings), pins, workers, scheduler, metadata
+        )
     )
     for message in messages(outcomes):
         click.echo(message, err=True)
@@ -250,11 +272,13 @@ def segment(
     show_default=True,
     help="The folder for the table and pictures.",
 )
+@click.option("--clicks", is_flag=True, help="Give each method one click in each object.")
 @_flags([AppearanceOptions])
 def compare(
     images: Path,
     labels: Path,
     output: Path,
+    clicks: bool,
     spacing: Any,
     axes: Any,
     channels: Any,
@@ -262,12 +286,14 @@ def compare(
 ) -> None:
     """Cross-validate the methods on your examples, and recommend one."""
     from .api.comparing import comparing
+    from .api.gathering import gather
     from .api.images import Layout
-    from .batch.reports import write_comparison
+    from .api.pairing import paired
+    from .batch.comparison import write_comparison
 
-    comparison = _with_bar(
-        comparing(images, labels, Layout(spacing, axes, channels), _given(settings))
-    )
+    pairs, skipped = paired(images, labels)
+    gathering = gather(pairs, Layout(spacing, axes, channels), skipped)
+    comparison = _with_bar(comparing(gathering, clicks, _given(settings)))
     click.echo(comparison)
     picture, notes = write_comparison(output, comparison)
     for note in notes:

@@ -4,6 +4,9 @@ visibility: public
 categories: [Segmentation, Image Processing, Measurement]
 contributions:
   commands:
+  - id: napari-shape-prior.project
+    python_name: napari_shape_prior.widgets.project.panel:ProjectPanel
+    title: Segment a folder
   - id: napari-shape-prior.trainer
     python_name: napari_shape_prior.widgets.trainer:TrainerPanel
     title: Manifold trainer
@@ -19,12 +22,6 @@ contributions:
   - id: napari-shape-prior.atlas
     python_name: napari_shape_prior.widgets.atlas:AtlasPanel
     title: Multi-atlas fusion
-  - id: napari-shape-prior.study
-    python_name: napari_shape_prior.widgets.study:StudyPanel
-    title: Study
-  - id: napari-shape-prior.review
-    python_name: napari_shape_prior.widgets.review:ReviewPanel
-    title: Review
   - id: napari-shape-prior.sample_cells
     python_name: napari_shape_prior.samples.menu:cells
     title: Touching and fading cells
@@ -71,6 +68,8 @@ contributions:
     python_name: napari_shape_prior.widgets.opening:open_calibrated
     title: Open with calibration...
   widgets:
+  - command: napari-shape-prior.project
+    display_name: Segment a folder
   - command: napari-shape-prior.trainer
     display_name: Manifold trainer
   - command: napari-shape-prior.snake
@@ -81,10 +80,6 @@ contributions:
     display_name: Active shape model
   - command: napari-shape-prior.atlas
     display_name: Multi-atlas fusion
-  - command: napari-shape-prior.study
-    display_name: Study
-  - command: napari-shape-prior.review
-    display_name: Review
   sample_data:
   - command: napari-shape-prior.sample_cells
     key: cells
@@ -138,13 +133,11 @@ contributions:
     filename_extensions: [.shapeprior]
   menus:
     napari/layers/segment:
+    - command: napari-shape-prior.project
     - command: napari-shape-prior.trainer
     - command: napari-shape-prior.snake
     - command: napari-shape-prior.level_set
     - command: napari-shape-prior.asm
     - command: napari-shape-prior.atlas
-    - command: napari-shape-prior.study
-    napari/layers/measure:
-    - command: napari-shape-prior.review
     napari/file/io_utilities:
     - command: napari-shape-prior.open_calibrated

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,15 @@ import numpy as np
 from ..compute.core.examples import Example
 from ..compute.core.options import AppearanceOptions
 from ..compute.core.progress import Solver, as_one_step, finish
-from ..compute.core.results import Object, Result, without_overlap
+from ..compute.core.report import Report
+from ..compute.core.results import Object, Result, best_overlaps, without_overlap
 from ..compute.methods.registry import CONTOURS, METHODS, PLANAR_WAYS
 from ..compute.pipeline.classes import split_nested
 from ..compute.pipeline.frame import segment_frame
 from ..compute.shapes.distance import SignedDistance
 from ..compute.shapes.starts import Start, click
 from ..files.encoder import read_encoder
-from .gathering import gather
+from .gathering import Gathered, gather
 from .images import Layout
 from .pairing import paired
 from .training import interpreted
@@ -41,7 +42,10 @@ class Case:
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One way of segmenting. ``method`` None is no model; ``failure`` says why it is unfit."""
+    """One way of segmenting. ``method`` None is no model; ``failure`` says why it is unfit.
+
+    ``spurious`` are the objects that it found where all were outlined, and that match none.
+    """
 
     method: str | None
     way: str
@@ -49,6 +53,7 @@ class Trial:
     training_seconds: list[float]
     seconds: list[float]
     failure: str = ""
+    spurious: list[Object] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -56,7 +61,7 @@ class Trial:
 
     @property
     def score(self) -> float:
-        return float(np.mean([case.score for case in self.cases]))
+        return sum(case.score for case in self.cases) / (len(self.cases) + len(self.spurious))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +82,10 @@ class Comparison:
             "s_per_image": [float(np.median(trial.seconds)) for trial in self.trials],
         }
 
+    @property
+    def condition(self) -> str:
+        return "from one click in each object" if self.clicked else "with no clicks"
+
     def __str__(self) -> str:
         rows = [f"{n:<28}{s:>9.3f}{t:>12.1f}{i:>13.2f}" for n, s, t, i in zip(*self.table.values())]
         best = self.trials[0]
@@ -87,8 +96,7 @@ class Comparison:
             "{:<28}{:>9}{:>12}{:>13}".format(*self.table),
             *rows,
             *(f"Not applicable: {trial.name}. {trial.failure}" for trial in self.unfit),
-            "Cross-validated "
-            f"{'from one click in each object' if self.clicked else 'with no starts'}.",
+            f"Cross-validated {self.condition}.",
             f"Recommended: {best.name} ({command})",
         ])  # fmt: skip
 
@@ -97,36 +105,40 @@ def compare(
     images: Any,
     labels: Any,
     *,
-    spacing: Sequence[float] | float | None = None,
+    spacing: Sequence[float] | float | str | None = None,
     axes: str | None = None,
     channels: Sequence[int] | int | None = None,
+    clicks: bool = False,
     **options: Any,
 ) -> Comparison:
     """Try every method that applies, in three folds.
 
-    The arguments are those of ``train``. The options are those of a manifold's appearance.
+    The arguments are those of ``train``. The options are those of a manifold's appearance. The
+    methods find the objects by themselves, or with ``clicks`` get one click in each.
     """
-    return finish(comparing(images, labels, Layout(spacing, axes, channels), options))
+    pairs, skipped = paired(images, labels)
+    return finish(
+        comparing(gather(pairs, Layout(spacing, axes, channels), skipped), clicks, options)
+    )
 
 
 def comparing(
-    images: Any, labels: Any, layout: Layout, settings: dict[str, Any]
+    gathering: Solver[Gathered], clicks: bool, settings: dict[str, Any]
 ) -> Solver[Comparison]:
     appearance = AppearanceOptions.of(settings)
-    pairs, skipped = paired(images, labels)
 
     def solver() -> Solver[Comparison]:
-        gathered, meaning = interpreted((yield from gather(pairs, layout, skipped)), "auto")
+        gathered, meaning = interpreted((yield from gathering), "auto")
         examples = [example for example in split_nested(gathered.examples)[0] if example.objects]
         if len(examples) < 2 or not examples[0].has_image:
             raise ValueError("Comparing methods needs at least 2 outlined images. Outline another.")
-        return (yield from _compared(examples, meaning == "structures", appearance))
+        return (yield from _compared(examples, meaning == "structures", clicks, appearance))
 
     return solver()
 
 
 def _compared(
-    examples: list[Example], structures: bool, appearance: AppearanceOptions
+    examples: list[Example], structures: bool, clicks: bool, appearance: AppearanceOptions
 ) -> Solver[Comparison]:
     landmarks = examples[0].objects[0].points is not None
     methods: list[str | None] = [
@@ -134,7 +146,7 @@ def _compared(
         for name, method in METHODS.items()
         if (method.learns_landmarks if landmarks else structures or method.learns_instances)
     ]
-    if not (structures or landmarks):
+    if clicks and not landmarks:
         methods.append(None)
     trials: list[Trial] = []
     folds = min(_FOLDS, len(examples))
@@ -150,7 +162,7 @@ def _compared(
             for fold in range(tried):
                 rest = [example for k, example in enumerate(examples) if k % folds != fold]
                 steps = _fold(
-                    own, rest, examples[fold::folds][:_MOST_JUDGED], structures, appearance
+                    own, rest, examples[fold::folds][:_MOST_JUDGED], structures, clicks, appearance
                 )
                 yield from as_one_step(
                     steps, f"Trying {method or 'no model'}", (number + fold / tried) / len(methods)
@@ -163,7 +175,7 @@ def _compared(
     )
     if not fit:
         raise ValueError(f"No method could learn from these examples. {trials[0].failure}")
-    return Comparison(fit, [t for t in trials if t.failure], landmarks, not structures)
+    return Comparison(fit, [t for t in trials if t.failure], landmarks, clicks)
 
 
 def _fold(
@@ -171,14 +183,16 @@ def _fold(
     rest: list[Example],
     unseen: list[Example],
     structures: bool,
+    clicks: bool,
     appearance: AppearanceOptions,
 ) -> Solver[None]:
     method, body = METHODS.get(trials[0].method or ""), None
+    report = Report()
     if method:
         began = time.perf_counter()
         known = asdict(appearance) if issubclass(method.training, AppearanceOptions) else {}
         options = method.training.of(known)
-        body, _ = yield from method.estimator.train(rest, structures, options, read_encoder)
+        body, report = yield from method.estimator.train(rest, structures, options, read_encoder)
         for trial in trials:
             trial.training_seconds.append(time.perf_counter() - began)
     for example in unseen:
@@ -188,7 +202,7 @@ def _fold(
             for k, item in enumerate(example.objects, 1)
         ]
         starts, pins = (
-            None if structures else list(_clicks(example, truths)),
+            list(_clicks(example, truths)) if clicks else None,
             np.empty((0, picture.ndim)),
         )
         for trial in trials:
@@ -202,6 +216,11 @@ def _fold(
                 result = Result(picture.shape, ())
             trial.seconds.append(time.perf_counter() - began)
             found = {item.label: item for item in result.objects}
+            if not (structures or clicks):
+                matches = best_overlaps(result.objects, truths)
+                found = {truths[k].label: result.objects[own] for k, own in matches.items()}
+                if not report.is_partial:
+                    trial.spurious.extend(set(result.objects) - set(found.values()))
             trial.cases.extend(
                 Case(example, t, found.get(t.label), _score(t, found.get(t.label))) for t in truths
             )

@@ -42,6 +42,19 @@ class Gathered:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True, eq=False)
+class Confirmed:
+    """In place of an image's labels: a ``result`` that holds what a user has confirmed in it.
+
+    The image has its own ``layout``. The rest is as in ``Example``.
+    """
+
+    result: Result
+    layout: Layout
+    coverage: Coverage
+    held_out: frozenset[int]
+
+
 def gather(
     pairs: Sequence[tuple[Any, Any]], layout: Layout, skipped: list[str]
 ) -> Solver[Gathered]:
@@ -53,6 +66,15 @@ def gather(
         name = _name(image, labels, number)
         if isinstance(labels, dict):
             examples += _examples_by_class(name, image, labels, layout, notes)
+        elif isinstance(labels, Confirmed):
+            examples += (
+                replace(
+                    example,
+                    coverage=replace(labels.coverage, background=example.coverage.background),
+                    held_out=labels.held_out,
+                )
+                for example in _examples(name, image, labels.result, labels.layout, names, notes)
+            )
         else:
             examples += _examples(name, image, labels, layout, names, notes)
     if not any(example.objects for example in examples):
@@ -233,7 +255,7 @@ def _alike(examples: list[Example]) -> list[Example]:
                 example,
                 image=turn.image(picture),
                 objects=tuple(map(turn.object, example.objects)),
-                coverage=Coverage(background=strokes and turn.object(strokes)),
+                coverage=replace(example.coverage, background=strokes and turn.object(strokes)),
             )
         )
     return alike

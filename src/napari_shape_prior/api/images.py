@@ -8,10 +8,11 @@ import numpy as np
 
 from ..compute.core.axes import UNUSED, arranged, arranged_affine, shared_axes, spacing_of, without
 from ..compute.core.image import Image, rounded
+from ..compute.core.options import numbers_in
 from ..compute.core.runtime import Array
 from ..files.models import Model
 from ..files.raster import Raster
-from ..files.units import converted
+from ..files.units import converted, split_unit
 from ..layers.display import Display
 from ..layers.reading import LayerRaster
 from .opening import as_raster
@@ -24,9 +25,12 @@ _MAX_ANISOTROPY = 1000
 
 @dataclass(frozen=True)
 class Layout:
-    """What the user says about an image that its file or layer does not."""
+    """What the user says about an image that its file or layer does not.
 
-    spacing: Sequence[float] | float | None = None
+    ``spacing`` may be a text that ends in a unit, such as ``"0.065um"``.
+    """
+
+    spacing: Sequence[float] | float | str | None = None
     axes: str | None = None
     channels: Sequence[int] | int | None = None
 
@@ -209,7 +213,13 @@ def with_label_axes(raster: Raster, axes: str, spacing: Any) -> Raster:
     label_axes = shared_axes("T", axes) + shared_axes(axes, "ZYX")
     spatial = _spatial_axes(axes, raster.data.shape)
     own = () if raster.affine is None else (raster.affine, *raster.other_affines)
-    affines = [affine_along(affine, raster, axes, label_axes) for affine in own]
+    affines = [affine_along(affine, raster, axes, label_axes).copy() for affine in own]
+    if isinstance(spacing, str):
+        numbers, unit = split_unit(spacing)
+        spacing, factor = numbers_in(numbers) or 0, converted(1, raster.unit, unit)
+        for affine in affines if factor != 1 else ():
+            affine[[k for k, axis in enumerate(label_axes) if axis != "T"]] *= factor
+        raster = replace(raster, unit=unit or raster.unit)
     if spacing is not None:
         lengths: Array = np.atleast_1d(np.asarray(spacing, float))
         # The spacing of a single slice may be given with its thickness, or without.

@@ -16,14 +16,20 @@ from ..files.models import Model
 
 
 class ModelRun:
-    """``pins`` (n, ndim) are in pixels. The first frame with objects settles the view for all."""
+    """``pins`` (n, ndim) are in pixels. Unless a ``view`` is given, the first frame with objects
+    settles it for all."""
 
     def __init__(
-        self, model: Model | None, options: Options, pins: Array, is_calibrated: bool
+        self,
+        model: Model | None,
+        options: Options,
+        pins: Array,
+        is_calibrated: bool,
+        view: View | None = None,
     ) -> None:
         self._model, self._options, self._pins = model, options, pins
         self._is_calibrated = is_calibrated
-        self._view: View | None = None
+        self._view = view
 
     def frame(self, image: Image, starts: Sequence[Start] | None) -> Solver[Result]:
         model, job = self._model, (image, starts, self._options, self._pins)

@@ -30,7 +30,7 @@ def segment(
     starts: Any = None,
     *,
     method: str | None = None,
-    spacing: Sequence[float] | float | None = None,
+    spacing: Sequence[float] | float | str | None = None,
     axes: str | None = None,
     channels: Sequence[int] | int | None = None,
     pins: Any = None,
@@ -52,7 +52,8 @@ def segment(
     method
         ``"level-set"`` or ``"snake"``, for a manifold model or none.
     spacing
-        The pixel size along each spatial axis, in place of the file's or layer's.
+        The pixel size along each spatial axis, in place of the file's or layer's. As a text it may
+        end in a unit, such as ``"0.065um"``.
     axes
         One of T, C, Z, Y and X for each axis, such as ``"TYX"`` for a time-lapse.
     channels

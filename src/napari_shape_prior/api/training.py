@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..compute.appearance.label_checks import CHANCE, check_labels
 from ..compute.appearance.object_classes import ObjectClassifier
+from ..compute.appearance.training import EncoderSource
 from ..compute.core.examples import Example
 from ..compute.core.label_values import as_classes, as_instances, as_structures, meaning_of
 from ..compute.core.options import TrainingOptions
-from ..compute.core.progress import Progress, Solver, finish, subtask
+from ..compute.core.progress import Progress, Solver, finish, map_interim, subtask
+from ..compute.methods.contract import Estimator
 from ..compute.methods.registry import method_named
 from ..compute.pipeline.classes import split_nested
 from ..compute.pipeline.familiarity import Familiarity
@@ -32,7 +35,7 @@ def train(
     images: Any,
     labels: Any,
     *,
-    spacing: Sequence[float] | float | None = None,
+    spacing: Sequence[float] | float | str | None = None,
     axes: str | None = None,
     channels: Sequence[int] | int | None = None,
     **options: Any,
@@ -91,7 +94,10 @@ def interpreted(gathered: Gathered, meaning: str) -> tuple[Gathered, str]:
     return replace(gathered, examples=examples, names=names), meaning
 
 
-def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[Model]:
+def learn(
+    method: str, gathered: Gathered, options: TrainingOptions, encoder: EncoderSource = read_encoder
+) -> Solver[Model]:
+    """Interim models, where a method has them, are of the whole objects."""
     yield Progress("Checking the labels", 0)
     meaning = options.label_values
     if meaning == "auto" and not method_named(method).learns_instances:
@@ -101,7 +107,8 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
     agreement = check_labels(examples)
     wholes, parts = split_nested(examples) if examples[0].has_image else (examples, [])
     share = 0.5 if parts else 1
-    model = yield from subtask(_learned(method, wholes, meaning, options), 0, share)
+    steps = _learned(method, wholes, meaning, options, encoder)
+    model = yield from subtask(map_interim(steps, partial(replace, names=gathered.names)), 0, share)
     if agreement < CHANCE and model.scores.get("dice", 1) < _MIN_DICE:
         raise ValueError(
             "The labels seem to belong to other images: they follow no edges, and the model "
@@ -110,7 +117,8 @@ def learn(method: str, gathered: Gathered, options: TrainingOptions) -> Solver[M
         )
     notes = []
     if parts:
-        inner = yield from subtask(_learned(method, parts, meaning, options), share, 1)
+        steps = _learned(method, parts, meaning, options, encoder)
+        inner = yield from subtask(map_interim(steps, None), share, 1)
         model = replace(model, parts=inner)
         notes.append(
             f"Parts that lie within these objects have a model of their own: {inner.summary}"
@@ -132,7 +140,11 @@ def _classifier(examples: list[Example], insist: bool) -> tuple[ObjectClassifier
 
 
 def _learned(
-    method: str, examples: list[Example], meaning: str, options: TrainingOptions
+    method: str,
+    examples: list[Example],
+    meaning: str,
+    options: TrainingOptions,
+    encoder: EncoderSource,
 ) -> Solver[Model]:
     """One model, of whole objects or of their parts."""
     structures, first = meaning == "structures", examples[0]
@@ -146,29 +158,35 @@ def _learned(
         classifier, said = _classifier(examples, insist=options.label_values == "classes")
     elif classes and first.has_image:
         said = f"Their class is {classes[0]}."
-    body, report = yield from method_named(method).estimator.train(
-        examples, structures, options, read_encoder
-    )
     image = first.image
     opening = (
         f"{image.ndim}D {method} model from {len(objects)} objects in {len(examples)} "
         f"{'images' if first.has_image else 'label images, with no appearance'}."
     )
-    return Model(
-        method=method,
-        body=body,
-        spacing=tuple(image.spacing.tolist()),
-        pixel=image.pixel,
-        unit=image.unit,
-        direction=image.direction,
-        channels=image.channels * first.has_image,
-        structures=structures,
-        summary=" ".join(
-            [opening, said, *report_sentences(report, examples, structures, options.outlined)]
-        ),
-        tps_scale=first.scale if all(e.scale == first.scale for e in examples) else None,
+
+    def unvalidated(body: Estimator) -> Model:
+        return Model(
+            method=method,
+            body=body,
+            spacing=tuple(image.spacing.tolist()),
+            pixel=image.pixel,
+            unit=image.unit,
+            direction=image.direction,
+            channels=image.channels * first.has_image,
+            structures=structures,
+            summary=f"{opening} {said}",
+            tps_scale=first.scale if all(e.scale == first.scale for e in examples) else None,
+            class_name=classes[0] if len(classes) == 1 else "",
+            classifier=classifier,
+        )
+
+    steps = method_named(method).estimator.train(examples, structures, options, encoder)
+    body, report = yield from map_interim(steps, unvalidated)
+    model = unvalidated(body)
+    sentences = report_sentences(report, examples, structures, options.outlined)
+    return replace(
+        model,
+        summary=" ".join([model.summary, *sentences]),
         scores=report.scores,
         familiar=Familiarity.of(examples, len(values) * structures, report.held_out),
-        class_name=classes[0] if len(classes) == 1 else "",
-        classifier=classifier,
     )

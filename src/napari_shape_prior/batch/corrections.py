@@ -1,4 +1,4 @@
-"""Merge the user's corrections, from files or from Review, into the objects of an image.
+"""Merge the user's corrections, from files or from the panel, into the objects of an image.
 
 Each edited version is compared with the version that it was made from, and only the objects
 that differ are taken. So corrections from several programs add up.
@@ -141,7 +141,9 @@ def with_objects(record: Record, objects: Iterable[Object]) -> Record:
     objects = sorted(objects, key=lambda item: (item.frame or 0, item.label))
     accepted = sorted({item.label for item in objects} & set(record.accepted))
     stored = list(map(encoded, objects))
-    return replace(record, objects=stored, accepted=accepted, corrected=True, measured=False)
+    return replace(
+        record, objects=stored, accepted=accepted, corrected=True, partial=False, measured=False
+    )
 
 
 def _merged(
@@ -172,7 +174,7 @@ def _merged(
         if new is None:
             objects.pop(own_key, None)
         elif ours.get(own_key) != new:
-            item = replace(found[key], label=aliases.get(key, found[key].label))
+            item = replace(found[key], label=aliases.get(key, found[key].label), edited=True)
             objects[own_key] = reshaped(objects.get(own_key), item)
     merged = replace(result, objects=tuple(objects.values()))
     shows_all = state.revision == revision_of(result.objects) and not renumbered

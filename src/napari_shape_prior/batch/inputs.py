@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..files import folders
@@ -9,6 +10,7 @@ from ..files.images import image_files, series_or_whole
 from ..files.raster import Series
 from .digests import input_digest
 from .job import Job, Recipe
+from .metadata import Metadata
 
 
 def jobs_for(
@@ -38,6 +40,14 @@ def jobs_for(
             found, _names_of(found), _partners(found, starts), _partners(found, pins)
         )
     ]
+
+
+def described(job: Job, metadata: Metadata) -> Job:
+    """A job with its image's columns, and with any pixel size that the user's table gives."""
+    description = metadata.describe(job.image)
+    spacing = {"spacing": description.spacing} if description.spacing else {}
+    recipe = replace(job.recipe, settings=job.recipe.settings | spacing)
+    return replace(job, recipe=recipe, metadata=description.columns)
 
 
 def left_out(images: Path, folder: Path, others: Sequence[Path | None]) -> list[str]:

@@ -1,7 +1,7 @@
 """The work for one image of a batch. It may run in another process, or on another machine."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from ..compute.core.runtime import threads_limited
 from ..files.images import read_image
 from ..files.models import Model
 from ..files.raster import Raster, Series
+from .confirmed import with_confirmed
 from .corrections import edited_files
 from .digests import input_digest, pixel_digest, stamp_of
 from .folder import ResultsFolder
@@ -60,6 +61,7 @@ class Job:
     pins: Path | None = None
     obstacle: str = ""
     digest: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -108,22 +110,31 @@ def _perform(job: Job, folder: ResultsFolder) -> Outcome:
         with folder.locked(job.name):
             if outcome := _without_segmenting(job, folder, inputs, stamp):
                 return outcome
-            record = _given_up(folder, _record_of(job, folder))
-            folder.publish(record, [], _kinds_of(record))
+            if not _is_partial(folder, record := _record_of(job, folder)):
+                folder.publish(record := _given_up(folder, record), [], _kinds_of(record))
         raise
     with folder.locked(job.name):
         if outcome := _without_segmenting(job, folder, inputs, stamp):
             return outcome
-        record = _given_up(folder, _record_of(job, folder))
+        record, model = _record_of(job, folder), job.recipe.load_model()
+        if _is_partial(folder, record):
+            image_of(folder, record)  # it may have been replaced since the user outlined it
+            record = _made_with(job, folder, record, inputs, stamp, raster)
+            result = with_confirmed(result, record, raster, model)
+        else:
+            record = _given_up(folder, record)
         if result.refused:
             record = replace(record, status="refused", problems=list(result.problems))
             folder.publish(record, [], _kinds_of(record))
             return Outcome(record.title, "refused", result.problems)
         record = _made_with(job, folder, record, inputs, stamp, raster)
         record = replace(record, problems=list(result.problems))
-        model = job.recipe.load_model()
         record, notes = write_result(folder, record, result, model, _kinds_of(record))
     return Outcome(record.title, "done", (*record.problems, *notes))
+
+
+def _is_partial(folder: ResultsFolder, record: Record) -> bool:
+    return record.partial and has_labels(folder, record)
 
 
 def _segmented(job: Job) -> tuple[Raster, Result]:
@@ -148,7 +159,7 @@ def _without_segmenting(
     if not has_labels(folder, record):
         return None
     same_inputs = record.status == "done" and record.inputs == inputs
-    if not (same_inputs or record.corrected or edited_files(folder, record)):
+    if not (same_inputs or record.is_finished or edited_files(folder, record)):
         return None
     notes: list[str] = []
     is_converted = not record.pixels  # from the first format, which had fewer columns
@@ -190,7 +201,13 @@ def _given_up(folder: ResultsFolder, record: Record) -> Record:
     files = folder.settled(record.name, record.files)
     ours = {key: state for key, state in files.items() if not state.edited and key not in changed}
     return Record(
-        record.name, record.id, record.image, record.series_index, record.series_name, files=ours
+        record.name,
+        record.id,
+        record.image,
+        record.series_index,
+        record.series_name,
+        files=ours,
+        metadata=record.metadata,
     )
 
 

@@ -34,8 +34,8 @@ class Plan:
 def match(folder: ResultsFolder, jobs: Sequence[Job]) -> Plan:
     """Give each job its record, and take what is outdated or missing out of the tables."""
     results = {r.name: _without_objects(r) for r in folder.records() if has_labels(folder, r)}
-    jobs = _with_known_spelling(jobs, folder.names())
-    _check_owners(folder, jobs, results)
+    jobs = with_known_spelling(jobs, folder.names())
+    check_owners(folder, jobs, results)
     plan = Plan()
     digest_of = cache(input_digest)  # a plate's file is read once, not for each of its wells
     _follow_renamed(folder, jobs, results, digest_of, plan.notes)
@@ -52,16 +52,16 @@ def match(folder: ResultsFolder, jobs: Sequence[Job]) -> Plan:
 
 def _without_objects(record: Record) -> Record:
     files = {key: replace(state, contents={}) for key, state in record.files.items()}
-    return replace(record, rows=[], objects=[], files=files)
+    return replace(record, rows=[], objects=[], rejected=[], files=files)
 
 
-def _with_known_spelling(jobs: Sequence[Job], names: Sequence[str]) -> list[Job]:
+def with_known_spelling(jobs: Sequence[Job], names: Sequence[str]) -> list[Job]:
     """Names that differ only in case would be the same files on Windows and macOS."""
     known = {name.casefold(): name for name in names}
     return [replace(job, name=known.get(job.name.casefold(), job.name)) for job in jobs]
 
 
-def _check_owners(folder: ResultsFolder, jobs: Sequence[Job], results: dict[str, Record]) -> None:
+def check_owners(folder: ResultsFolder, jobs: Sequence[Job], results: dict[str, Record]) -> None:
     """Refuse the whole run, since a table of parts of two plates would be of no use."""
     for job in jobs:
         record = results.get(job.name)
@@ -134,6 +134,7 @@ def _claim(folder: ResultsFolder, job: Job, digest_of: DigestOf, notes: list[str
         "image": str(image.path),
         "series_index": image.index,
         "series_name": image.name,
+        "metadata": job.metadata,
     }
     if record is None:
         folder.store(Record(job.name, uuid4().hex, **place))

@@ -31,6 +31,7 @@ def encoded(item: Object) -> dict[str, Any]:
         "curve": None if item.curve is None else item.curve.tolist(),
         "closed": bool(item.closed),
         "class": item.class_name,
+        "edited": item.edited,
         "points": None if item.points is None else item.points.tolist(),
     }
 
@@ -47,6 +48,7 @@ def decoded(stored: dict[str, Any]) -> Object:
         closed=stored["closed"],
         frame=stored["frame"],
         class_name=stored.get("class", ""),
+        edited=stored.get("edited", False),
         points=None if stored["points"] is None else np.array(stored["points"]),
     )
 

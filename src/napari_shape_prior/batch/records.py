@@ -13,6 +13,7 @@ from .objects import decoded
 ROIS = "outlines/*_RoiSet.zip"
 GEOJSON = "outlines/*.geojson"
 SURFACES = "outlines/*.obj"
+OVERLAY = "overlays/*.jpg"
 """Patterns of paths in a results folder. The star stands for a record's name."""
 LAYOUT = ("spacing", "axes", "channels")
 """The settings that describe the image, not the method."""
@@ -64,6 +65,10 @@ class Record:
     find its image ``missing``. One that is ``corrected`` is not segmented again. ``measured`` is
     false while ``rows`` and ``landmarks`` lag behind the objects. ``renamed_from`` is set while
     the files move to a new name. ``model`` is the model's path, as seen from the folder.
+
+    A corrected record that is ``partial`` is segmented again after all: only its ``accepted`` and
+    edited objects are the user's, and the ``rejected`` regions hold no object. ``metadata`` are
+    the user's columns for the image.
     """
 
     name: str
@@ -80,7 +85,11 @@ class Record:
     stamp: str = ""
     model: str = ""
     corrected: bool = False
+    partial: bool = False
     accepted: list[int] = field(default_factory=list)
+    rejected: list[dict[str, Any]] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)
+    model_summary: str = ""
     measured: bool = True
     renamed_from: str = ""
     shape: list[int] = field(default_factory=list)
@@ -108,6 +117,16 @@ class Record:
     @property
     def is_listed(self) -> bool:
         return self.status == "done" and not self.missing
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether all of its objects are the user's, so that no model may change them."""
+        return self.corrected and not self.partial
+
+    @property
+    def is_segmented(self) -> bool:
+        """Whether a run has looked for its objects, or the user has outlined them all."""
+        return self.is_finished or bool(self.inputs.get("model") or self.inputs.get("starts"))
 
     @property
     def labels_kind(self) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from ..api.images import Layout, Source, source_of
 from ..api.measuring import measure, records_of, review, save, save_image
 from ..api.morphometrics import Morphometrics
+from ..api.overlays import save_overlay
 from ..compute.core.results import Result
 from ..files.folders import result_suffix
 from ..files.images import read_image
@@ -22,7 +23,7 @@ from .corrections import contents_of, edited_files, on_axes_of, with_file_edits
 from .digests import digest, input_digest, pixel_digest
 from .folder import ResultsFolder
 from .objects import encoded, key_of, revision_of
-from .records import GEOJSON, ROIS, SURFACES, Record, is_labels
+from .records import GEOJSON, OVERLAY, ROIS, SURFACES, Record, is_labels
 
 _MORPHOMETRICS = ("centroid_size_", "mode_", "procrustes_")
 
@@ -37,7 +38,7 @@ def is_in_step(folder: ResultsFolder, record: Record) -> bool:
     kinds = {state.kind for state in folder.settled(record.name, record.files).values()}
     return (
         record.measured
-        and kinds >= {record.labels_kind, ROIS, GEOJSON}
+        and kinds >= {record.labels_kind, ROIS, GEOJSON, OVERLAY}
         and not any(state.incoming for state in record.files.values())
         and not edited_files(folder, record)
     )
@@ -83,7 +84,13 @@ def with_model(record: Record, model: Model | None) -> Record:
         return record
     names = _with_text_keys(model.names) or record.names
     has_landmarks = record.has_landmarks or model.body.gives_landmarks
-    return replace(record, names=names, tps_scale=model.tps_scale, has_landmarks=has_landmarks)
+    return replace(
+        record,
+        names=names,
+        tps_scale=model.tps_scale,
+        has_landmarks=has_landmarks,
+        model_summary=model.summary,
+    )
 
 
 def _with_text_keys(names: Mapping[int, str]) -> dict[str, str]:
@@ -113,7 +120,10 @@ def scored(result: Result, image: Any, model: Model | None, layout: dict[str, An
     judged = review(image, replace(result, objects=unscored), model, **layout).objects
     new = {key_of(item): item for item in judged}
     pairs = ((old, new.get(key_of(old), old)) for old in result.objects)
-    objects = [replace(old, scores=own.scores, class_name=own.class_name) for old, own in pairs]
+    objects = [
+        replace(old, scores=own.scores, class_name=old.class_name or own.class_name)
+        for old, own in pairs
+    ]
     return replace(result, objects=tuple(objects))
 
 
@@ -131,6 +141,7 @@ def write_result(
         folder.draft(name, kind, partial(save, result), contents_of(result, kind), revision)
         for kind in (ROIS, GEOJSON, record.labels_kind if record.corrected else f"*{suffix}")
     ]
+    drafts.append(folder.draft(name, OVERLAY, partial(save_overlay, result)))
     if len(result.shape) == 3 and record.settings.get("surface"):
         drafts.append(folder.draft(name, SURFACES, partial(save, result)))
     for title, values in result.maps.items():

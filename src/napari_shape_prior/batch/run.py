@@ -14,9 +14,10 @@ from ..files.models import Model
 from ..files.tables import printable
 from .digests import digest
 from .folder import ResultsFolder
-from .inputs import jobs_for, left_out
+from .inputs import described, jobs_for, left_out
 from .job import Outcome, Recipe
 from .matching import match
+from .metadata import Metadata
 from .records import LAYOUT, title_of
 from .synchronising import recover, synchronise
 from .tables import image_row
@@ -35,6 +36,7 @@ def batching(
     pins: Path | None = None,
     workers: int = 0,
     scheduler: str | None = None,
+    metadata: Metadata | None = None,
 ) -> Solver[list[Outcome]]:
     """Segment what has changed, and write the tables, even if the run ends early.
 
@@ -50,6 +52,7 @@ def batching(
         raise ValueError("Without a model there must be starts. Give --model, --starts or both.")
     recipe = _recipe(results, model, settings)
     jobs = jobs_for(images, results.path, recipe, starts, pins)
+    jobs = [described(job, metadata) for job in jobs] if metadata else jobs
     notes = left_out(images, results.path, [starts, pins, recipe.model])
     with results.locked():
         notes += recover(results)

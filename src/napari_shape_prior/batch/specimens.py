@@ -135,7 +135,9 @@ def objects_at(record: Record, specimens: Sequence[Specimen]) -> list[Object]:
         else:
             top += 1
             label, frame = top, 0 if result.frames else None
-        objects.append(replace(Object.of_points(points, result.shape, label), frame=frame))
+        objects.append(
+            replace(Object.of_points(points, result.shape, label), frame=frame, edited=True)
+        )
     return objects
 
 

@@ -1,5 +1,7 @@
 """Units of length, under the names that files and layers give them."""
 
+import re
+
 _METRES = {
     "pm": 1e-12,
     "nm": 1e-9,
@@ -36,6 +38,16 @@ def unit_named(name: str) -> str:
     name = name.strip().lower().replace("metre", "meter").replace("inches", "inch")
     name = _SPELLINGS.get(name.removesuffix("s"), name)
     return name if name in _METRES else ""
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """The numbers in a text such as ``2, 0.5, 0.5 µm``, and the short name of any unit."""
+    found = re.fullmatch(r"(.*?)([^\W\d_]*)", text.strip(), re.DOTALL)
+    assert found is not None
+    numbers, name = found.groups()
+    if name and not unit_named(name):
+        raise ValueError(f"{name!r} in {text!r} is no unit of length. Use {', '.join(_METRES)}.")
+    return numbers, unit_named(name)
 
 
 def converted(length: float, unit: str, to: str) -> float:

@@ -75,6 +75,18 @@ def points_in_layer(layer: Any, result: Result, item: Object, vertices: Array) -
     return _points_along(result, item, vertices, _axes_in(layer, result))
 
 
+def points_from_layer(layer: Any, result: Result, points: Array) -> Array:
+    """Points in a layer's data coordinates, as any frame and then the result's spatial axes."""
+    return arranged_points(points, _axes_in(layer, result), _object_axes(result))
+
+
+def marks_layer(result: Result, attributes: dict[str, Any]) -> LayerData:
+    """An empty Points layer on a result's image."""
+    display = _display_for(result)
+    attributes = attributes | {"metadata": {DERIVED: True}} | dict(display.attributes)
+    return np.empty((0, len(display.axes))), attributes, "points"
+
+
 def labels_in_layer(layer: Any, result: Result) -> Array:
     """The data of a result's Labels layer, as painted by now, with the axes of its ``labels``."""
     own = result.source.raster.axes if result.source else _object_axes(result)

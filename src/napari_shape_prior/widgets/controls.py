@@ -13,13 +13,16 @@ from qtpy.QtWidgets import (
     QFormLayout,
     QHBoxLayout,
     QLineEdit,
+    QScrollArea,
+    QSizePolicy,
     QToolButton,
+    QVBoxLayout,
     QWidget,
 )
 from superqt import QCollapsible
 
 from ..api.images import Layout
-from ..compute.core.options import Options, numbers_in
+from ..compute.core.options import Options, numbers_in, spacing_in
 from ..layers.reading import MODEL
 
 
@@ -48,6 +51,29 @@ class Form(QWidget):
         fold.addWidget(inner)
         self.add(fold)
         return inner
+
+
+class Page(Form):
+    """A form that scrolls within a ``frame``. The ``footer`` below it always stays in sight."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.frame, self.footer, area = QWidget(), Form(), QScrollArea()
+        area.setWidgetResizable(True)
+        area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        area.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
+        area.setWidget(self)
+        layout = QVBoxLayout(self.frame)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(area, 1)
+        layout.addWidget(self.footer)
+
+
+def show_row(control: Any, is_shown: bool) -> None:
+    """Show or hide a control in a form, with its label."""
+    control.setVisible(is_shown)
+    if label := control.parent().rows.labelForField(control):
+        label.setVisible(is_shown)
 
 
 def side_by_side(*controls: QWidget) -> QWidget:
@@ -139,17 +165,18 @@ class LayerChoice(Choice):
 
 
 class PathChoice(QWidget):
-    """A folder, which may be browsed for, or a typed file."""
+    """A folder, or else a file of some ``kinds``, which may be browsed for or typed."""
 
     changed = Signal()
 
-    def __init__(self, hint: str = "") -> None:
+    def __init__(self, hint: str = "", kinds: str = "") -> None:
         super().__init__()
+        self._kinds = kinds
         self.text, browse = QLineEdit(), QToolButton()
         self.text.setPlaceholderText(hint)
         self.text.editingFinished.connect(self.changed)
         browse.setText("…")
-        browse.setToolTip("Choose a folder.")
+        browse.setToolTip("Choose a file." if kinds else "Choose a folder.")
         browse.clicked.connect(self._browse)
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -157,8 +184,14 @@ class PathChoice(QWidget):
         layout.addWidget(browse)
 
     def _browse(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a folder", self.text.text()):
-            self.value = Path(folder)
+        if self._kinds:
+            path = QFileDialog.getOpenFileName(
+                self, "Choose a file", self.text.text(), self._kinds
+            )[0]
+        else:
+            path = QFileDialog.getExistingDirectory(self, "Choose a folder", self.text.text())
+        if path:
+            self.value = Path(path)
 
     @property
     def value(self) -> Path | None:
@@ -232,7 +265,9 @@ class Settings:
         if not layout:
             return
         self.spacing = self.more.add(
-            QLineEdit(), "Spacing", "The pixel size along z, y and x, in place of the image's own."
+            QLineEdit(),
+            "Spacing",
+            "The pixel size along z, y and x, in place of the image's own, such as 0.65 um.",
         )
         self.channels = self.more.add(
             QLineEdit(), "Channels", "The channels to use, counting from 0. Empty means all."
@@ -256,5 +291,5 @@ class Settings:
     @property
     def layout(self) -> Layout:
         return Layout(
-            numbers_in(self.spacing.text()), self.axes.value, numbers_in(self.channels.text(), int)
+            spacing_in(self.spacing.text()), self.axes.value, numbers_in(self.channels.text(), int)
         )

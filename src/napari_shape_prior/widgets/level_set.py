@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from ..api.assisting import has_flooded
 from ..api.segmenting import segmenting
 from ..compute.core.results import Result
 from ..layers.writing import add_layer, labels_layer, paint_in
@@ -42,6 +43,11 @@ class LevelSetPanel(SegmentingPanel):
             self.start(segmenting(**job), lambda result: self._paint(image, result), previews=False)
 
     def _paint(self, image: Any, result: Result) -> None:
+        if has_flooded(result.objects, result.shape):
+            raise ValueError(
+                "That click floods the image, so nothing was painted. Click nearer the middle of "
+                "the object, or draw a start around it."
+            )
         source, layer = self._clicked
         if source is not image or layer not in self.viewer.layers:
             blank = labels_layer(replace(result, objects=()), f"{image.name} clicked")
@@ -49,7 +55,10 @@ class LevelSetPanel(SegmentingPanel):
             self._clicked = image, layer
         label = int(max(layer.features["index"].max(), layer.data.max())) + 1
         paint_in(layer, [replace(item, label=label) for item in result.objects])
-        self.say(" ".join([f"Outlined object {label}.", *result.problems]))
+        said = f"Outlined object {label}."
+        if not (layer.data == label).any():
+            said = "That click painted nothing: the object there has been outlined already."
+        self.say(" ".join([said, *result.problems]))
 
     def cancel(self) -> None:
         self._waiting.clear()

@@ -1,46 +1,40 @@
 """Panels that choose, load, save and train models. Each model is a layer of the viewer."""
 
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from qtpy.QtWidgets import QFileDialog
 
-from ..api.images import Layout
+from ..api.opening import as_raster
 from ..api.pairing import paired
+from ..api.segmenting import segmenting
+from ..api.showing import raster_layer
 from ..api.training import training
-from ..compute.core.progress import Solver, as_solver
+from ..compute.core.progress import Solver, as_one_step, as_solver
+from ..compute.core.results import Result
 from ..compute.methods.registry import METHODS
 from ..files.models import SUFFIX, Model, load
-from ..layers.reading import MODEL
-from ..layers.writing import add_layer, model_layer
+from ..layers.reading import DERIVED, MODEL
+from ..layers.writing import add_layer, add_result, model_layer
 from .controls import LayerChoice, Settings, file_to_write, side_by_side
 from .examples import Examples
 from .panel import Panel
 
-TRAINING_SETUP = "shape_prior_training_setup"
-_FILES = f"Models (*{SUFFIX})"
-
-
-@dataclass(frozen=True)
-class TrainingSetup:
-    """What a model's layer remembers of its training, so that it can be trained again."""
-
-    pairs: list[tuple[Any, Any]]
-    layout: Layout
-    options: dict[str, Any]
+EXAMPLE_IMAGES = "shape_prior_example_images"
+"""In the metadata of the layer of a model that was trained in this window."""
+MODEL_FILES = f"Models (*{SUFFIX})"
 
 
 class ModelPanel(Panel):
-    """``method`` is that of the models that suit the panel; empty means any."""
+    """``method`` is that of the models that suit the panel."""
 
-    def __init__(self, napari_viewer: Any, method: str = "", none: str = "") -> None:
+    def __init__(self, napari_viewer: Any, method: str, none: str = "") -> None:
         super().__init__(napari_viewer)
         self.method = method
         self.models = LayerChoice(
             self.viewer,
-            lambda layer: MODEL in layer.metadata and method in ("", layer.metadata[MODEL].method),
+            lambda layer: MODEL in layer.metadata and layer.metadata[MODEL].method == method,
             none,
         )
         self.models.setToolTip("A model that was trained or loaded. Each is a layer of its own.")
@@ -73,15 +67,14 @@ class ModelPanel(Panel):
             raise ValueError("There is no model yet. Train or load one.")
         return self.model
 
-    def add_model(self, model: Model, name: str = "", setup: TrainingSetup | None = None) -> None:
-        if self.method not in ("", model.method):
+    def add_model(self, model: Model, name: str = "") -> None:
+        if model.method != self.method:
             raise ValueError(
                 f"That is a model for the {model.method} method. "
                 f"This panel needs one for {self.method}."
             )
         selected = set(self.viewer.layers.selection)
         layer = add_layer(self.viewer, model_layer(model, name or f"{model.method} model"))
-        layer.metadata[TRAINING_SETUP] = setup
         self.viewer.layers.selection = selected or {layer}
         self.models.value = layer
         self.say(model.summary)
@@ -92,12 +85,12 @@ class ModelPanel(Panel):
         )
 
     def _ask_to_load(self) -> None:
-        if path := QFileDialog.getOpenFileName(self, "Open a model", "", _FILES)[0]:
+        if path := QFileDialog.getOpenFileName(self, "Open a model", "", MODEL_FILES)[0]:
             self.load(Path(path))
 
     def _ask_to_save(self) -> None:
         model = self.required_model()
-        if path := file_to_write(self, f"{model.method}{SUFFIX}", _FILES):
+        if path := file_to_write(self, f"{model.method}{SUFFIX}", MODEL_FILES):
             self.start(
                 as_solver("Saving", lambda: model.save(path)), lambda _: self.say(f"Saved {path}.")
             )
@@ -107,24 +100,34 @@ class ModelPanel(Panel):
         page = self.page("Train")
         self.examples = page.add(Examples(self, shapes_alone))
         self.training = Settings(page, METHODS[self.method].training)
-        page.add(self.button("Train", "Learn a model from the examples.", self._train))
+        page.footer.add(self.button("Train", "Learn a model from the examples.", self._train))
 
     def _train(self) -> None:
         pairs, skipped = paired(*self.examples.value)
-        self.train(
-            self.method, TrainingSetup(pairs, self.training.layout, self.training.options), skipped
-        )
+        layout, options = self.training.layout, self.training.options
+        image = pairs[0][0]
+        is_file = self.examples.currentIndex() == 1
 
-    def train(self, method: str, setup: TrainingSetup, skipped: list[str]) -> None:
-        def done(model: Model) -> None:
-            self.add_model(model, setup=setup)
+        def solver() -> Solver[tuple[Model, Any, Result | None]]:
+            model = yield from training(self.method, pairs, skipped, layout, options)
+            import_module("matplotlib.figure")  # so that showing the model stalls the window less
+            if image is None:
+                return model, None, None
+            raster = as_raster(image)
+            steps = segmenting(raster, model, None, None, layout, None, {})
+            return model, raster, (yield from as_one_step(steps, "Trying it on an example", 1))
+
+        def done(found: tuple[Model, Any, Result | None]) -> None:
+            model, raster, result = found
+            if result is not None and result.objects:
+                if is_file:
+                    data, attributes, kind = raster_layer(raster, False, layout)
+                    name = f"example {attributes['name']}"
+                    add_layer(self.viewer, (data, attributes | {"name": name}, kind))
+                for layer in add_result(self.viewer, result, "prediction"):
+                    layer.metadata[DERIVED] = True  # so that it is never taken for an example
+            self.add_model(model)
+            self.models.value.metadata[EXAMPLE_IMAGES] = [image for image, _ in pairs]
             self.pages.setCurrentIndex(min(1, self.pages.count() - 1))
-
-        def solver() -> Solver[Model]:
-            model = yield from training(method, setup.pairs, skipped, setup.layout, setup.options)
-            import_module(
-                "matplotlib.figure"
-            )  # here, so that showing the model stalls the window less
-            return model
 
         self.start(solver(), done)

@@ -13,7 +13,7 @@ from ..compute.core.progress import as_solver
 from ..files import figures
 from ..layers.writing import add_layer
 from .controls import Choice, Form, file_to_write, side_by_side
-from .models import TRAINING_SETUP, ModelPanel
+from .models import EXAMPLE_IMAGES, ModelPanel
 from .plot import Plot
 from .table import Table
 
@@ -141,14 +141,14 @@ class Modes:
 
     def _open(self) -> None:
         self.panel.required_model()
-        setup = self.panel.models.value.metadata.get(TRAINING_SETUP)
-        if self.table.row is None or setup is None:
+        images = self.panel.models.value.metadata.get(EXAMPLE_IMAGES)
+        if self.table.row is None or images is None:
             raise ValueError("Choose a specimen of a model that was trained in this window.")
         viewer, name = (
             self.panel.viewer,
             self._columns["specimen"][self.table.row].split(" object ")[0],
         )
-        for image, _ in setup.pairs:
+        for image in images:
             if isinstance(image, Path) and image.name == name:
                 add_layer(viewer, read_layers(str(image))[0])
             for layer in viewer.layers:

@@ -10,7 +10,6 @@ from qtpy.QtWidgets import (
     QLabel,
     QProgressBar,
     QPushButton,
-    QScrollArea,
     QTabWidget,
     QVBoxLayout,
     QWidget,
@@ -21,11 +20,11 @@ from ..compute.core.results import Result
 from ..files.tables import printable
 from ..layers.reading import DERIVED
 from ..layers.writing import LayerData, add_layer, pixels_layer, renew
-from .controls import Form, side_by_side
+from .controls import Form, Page, side_by_side
 from .runner import Runner
 
 
-def _raise(error: Exception) -> None:
+def raise_error(error: Exception) -> None:
     raise error
 
 
@@ -60,7 +59,8 @@ class Panel(QWidget):
         layout.setContentsMargins(4, 4, 4, 4)
         layout.addWidget(self.top)
         layout.addWidget(self.pages, 1)
-        layout.addWidget(side_by_side(self.progress, self._pause, cancel))
+        self._working = side_by_side(self.progress, self._pause, cancel)
+        layout.addWidget(self._working)
         layout.addWidget(self.status)
         self._show_busy()
         if application := QApplication.instance():
@@ -69,13 +69,10 @@ class Panel(QWidget):
     def sizeHint(self) -> QSize:
         return QSize(370, 640)
 
-    def page(self, title: str) -> Form:
-        form, area = Form(), QScrollArea()
-        area.setWidgetResizable(True)
-        area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        area.setWidget(form)
-        self.pages.addTab(area, title)
-        return form
+    def page(self, title: str) -> Page:
+        page = Page()
+        self.pages.addTab(page.frame, title)
+        return page
 
     def button(
         self, text: str, tip: str, action: Callable[[], object], while_busy: bool = False
@@ -137,7 +134,7 @@ class Panel(QWidget):
         elif kind == "preview":
             self._show_preview(value)
         else:
-            self.guarded(_raise if kind == "error" else self._done, value)
+            self.guarded(raise_error if kind == "error" else self._done, value)
             self._finish()
             self.idle()
 
@@ -174,6 +171,7 @@ class Panel(QWidget):
 
     def _show_busy(self) -> None:
         self.progress.reset()
+        self._working.setVisible(self.runner.busy)
         self._pause.setChecked(False)
         self._pause.setText("Pause")
         for name in ("Pause", "Cancel"):

@@ -7,10 +7,12 @@ from contextlib import closing
 from typing import Any
 
 from napari.qt.threading import GeneratorWorker
+from qtpy.QtCore import QThreadPool
 
 from ..compute.core.progress import Progress, Solver, advance
 
 _PREVIEW_GAP = 0.1
+_MIN_THREADS = 16
 
 
 def _messages(solver: Solver[Any], previews: bool) -> Generator[tuple[str, Any]]:
@@ -35,6 +37,9 @@ class Runner:
     """``receive`` gets each message in the window's thread: its kind, and its value."""
 
     def __init__(self, receive: Callable[[str, Any], None]) -> None:
+        # Paused work holds on to its thread, and Qt allows only one for each core.
+        pool: Any = QThreadPool.globalInstance()
+        pool.setMaxThreadCount(max(_MIN_THREADS, pool.maxThreadCount()))
         self._receive = receive
         self._worker: Any = None
         self._going = threading.Event()

@@ -1,20 +1,29 @@
 """Panels that segment an Image layer."""
 
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import numpy as np
 from qtpy.QtWidgets import QCheckBox
 
+from ..api.measuring import review, save
 from ..api.opening import opened
 from ..api.segmenting import segmenting
+from ..compute.core.progress import as_solver
 from ..compute.core.results import Result
 from ..compute.methods.registry import CONTOURS, METHODS
 from ..layers.reading import placement_of
 from ..layers.writing import layers_of
-from .controls import Form, LayerChoice, Settings, of_kind, side_by_side
+from .controls import Form, LayerChoice, Settings, file_to_write, of_kind, show_row, side_by_side
 from .examples import is_input
 from .models import ModelPanel
+
+_FORMATS = (
+    "Measurements (*.csv);;ImageJ ROIs (*.zip);;QuPath GeoJSON (*.geojson);;Label image (*.tif)"
+)
+_WITH_MODEL = ("prior", "projection", "search", "device")
+"""The options of contours that do nothing without a model."""
 
 
 def _is_start(layer: Any) -> bool:
@@ -86,8 +95,25 @@ class SegmentingPanel(ModelPanel):
                 QCheckBox("Mark the inferred parts"),
                 tip="With a model, add points along the parts of the outlines that are hidden.",
             )
-        page.add(self.button("Run", "Segment the image. The result comes as new layers.", self.run))
+        page.footer.add(
+            side_by_side(
+                self.button("Run", "Segment the image. The result comes as new layers.", self.run),
+                self.button("Export", "Save the result's measurements or outlines.", self._save),
+            )
+        )
+        for choice in (self.image, self.models):
+            choice.currentIndexChanged.connect(self._show_what_applies)
+        self._show_what_applies()
         return page
+
+    def _show_what_applies(self) -> None:
+        is_stack = self.image.value is not None and self.image.value.ndim > 2
+        for control in filter(None, (self.settings.axes, self.surface)):
+            show_row(control, is_stack)
+        if not self.needs_model:
+            controls = [self.settings.controls[name].native for name in _WITH_MODEL]
+            for control in (*controls, self.inferred):
+                show_row(control, self.model is not None)
 
     def _new(self, kind: str, name: str) -> None:
         image = self.image.required("Image layer")
@@ -162,6 +188,19 @@ class SegmentingPanel(ModelPanel):
             else "The model found no object. Click one, or add examples like this image."
         )
         self.say(" ".join(result.problems if result.refused else [found, *result.problems]))
+
+    def _save(self) -> None:
+        """With whatever has been painted on the result since."""
+        if (layer := self.layer_shown("Labels")) is None:
+            raise ValueError("There is no result to export. Press Run first.")
+        job, labels = self.job, opened(layer)
+
+        def write() -> None:
+            assert path is not None
+            save(review(job["image"], labels, job["model"], **asdict(job["layout"])), path)
+
+        if path := file_to_write(self, f"{layer.name}.csv", _FORMATS):
+            self.start(as_solver("Saving", write), lambda _: self.say(f"Saved {path}."))
 
     def layer_shown(self, kind: str) -> Any:
         """The last result's layer of a kind, if it is still in the viewer."""

@@ -37,7 +37,7 @@ class TrainerPanel(ModelPanel):
             "A Labels layer with one shape, which may be damaged.",
         )
         self.projection = Settings(page, ProjectionOptions, layout=False)
-        page.add(
+        page.footer.add(
             self.button(
                 "Project", "Add the nearest shape on the manifold as a new layer.", self._project
             )
@@ -48,7 +48,10 @@ class TrainerPanel(ModelPanel):
         self.family.currentIndexChanged.connect(self._draw)
         self.pages.currentChanged.connect(self._draw)
         self._list_families()
-        self.say("Choose outlined examples and press Train. Then segment with Level set or Snake.")
+        self.say(
+            "Choose outlined examples and press Train. Then segment with Level set or Snake. "
+            "With no outlines yet, begin in the panel Segment a folder, and click a few objects."
+        )
 
     @property
     def manifold(self) -> ShapeManifold:

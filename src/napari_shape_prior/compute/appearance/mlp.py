@@ -105,6 +105,10 @@ class MLPTrainer:
         )
         self._average: list[Array] = []
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._average)
+
     def take_steps(self, steps: int, batch_size: int, use_held_out: bool) -> None:
         rows = np.flatnonzero(~self._held_out | use_held_out | self._held_out.all())
         self._classifier.set_params(batch_size=batch_size)

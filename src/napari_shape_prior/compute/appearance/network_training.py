@@ -77,7 +77,7 @@ class NetworkTrainer:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             network = UNet(geometry.inputs, geometry.outputs)
-        network.load_encoder(encoder)
+        network.start_from(encoder)
         self._network = moved_to(network, device)
         kernels: list[Tensor] = []
         others: list[Tensor] = []
@@ -92,10 +92,12 @@ class NetworkTrainer:
         self._average = {name: value.clone() for name, value in self._state.items()}
 
     def train(self, until: float, use_held_out: bool) -> Solver[None]:
-        """Go on until a share of all steps is done."""
+        """Go on until a share of all steps is done. No interim network saw held-out objects."""
         first, last = self._done, round(until * self._steps)
         while self._done < last:
-            yield Progress("Training the network", (self._done - first) / (last - first))
+            share = (self._done - first) / (last - first)
+            interim = self.appearance if self._done and not use_held_out else None
+            yield Progress("Training the network", share, interim=interim)
             self._step(self._batch(self._done, use_held_out))
             self._done += 1
 

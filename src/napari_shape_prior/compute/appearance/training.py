@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from .network_training import NetworkTrainer
 
 type EncoderSource = Callable[[str], Mapping[str, Array]]
-"""Gives the pretrained encoder's weights, from a named folder or else by download."""
+"""Gives the weights to start from: the pretrained encoder's, from a named folder or else by
+download; or those of an earlier network."""
 
 _MAX_IMAGES, _MAX_PIXELS = 80, 40_000_000
 """Appearance is learned from no more than this, which bounds the memory."""
@@ -90,6 +91,8 @@ def _with_background(images: Sequence[AnnotatedImage], step: float) -> list[Anno
 
 
 def _at_most(completeness: float, one: AnnotatedImage) -> AnnotatedImage:
+    if one.coverage.is_known:
+        return one
     least = min(completeness, one.coverage.completeness)
     return replace(one, coverage=replace(one.coverage, completeness=least))
 
@@ -98,8 +101,7 @@ class AppearanceTrainer:
     """``images`` are those that it learns from, and ``pyramids`` theirs, with pixels of ``step``.
 
     ``indices`` says which of the given images they are. ``surroundings`` are the same images with
-    all the background that the regions are learned from. ``is_partial`` says that only some of
-    their objects are taken to be outlined.
+    all the background that the regions are learned from.
     """
 
     def __init__(
@@ -119,7 +121,6 @@ class AppearanceTrainer:
         steps = np.interp(outlined, _BOUNDARY_POINTS, _MLP_STEPS)
         self._mlp_steps = int(steps / first.channels**0.4)  # each channel slows a step
         self._sample_share = min(self._mlp_steps / _MLP_STEPS[1], 1) ** 2
-        self.is_partial = False
 
         self.indices, self.images = self._choose_images(images)
         self.surroundings = self.images
@@ -131,6 +132,7 @@ class AppearanceTrainer:
             self.surroundings = _with_background(self.images, geometry.step)
             self._network = self._network_trainer(geometry, weights)
         self._as_given = self.surroundings
+        self._is_estimated_partial = False
         self.pyramids = in_threads(self._pyramid, self.images)
         copies = [] if self._network else self._with_pasted_objects()
         self._taught = self.images + copies, self.pyramids + in_threads(self._pyramid, copies)
@@ -211,15 +213,20 @@ class AppearanceTrainer:
         share = _EARLY_STAGE / _FIRST_STAGE
         yield from subtask(self._train(early, self._mlp_steps, _EARLY_STAGE, False), 0, share)
         outlined = self._options.outlined if self._traits.instances else "all"
-        if outlined != "all":
+        if outlined != "all" and not all(one.coverage.is_known for one in self.images):
             found = yield from self._outlined_share(share)
             if outlined == "some" or found < COMPLETE:
                 self._assume(assumed_completeness(found))
         yield from subtask(self._train(later, self._mlp_steps, _FIRST_STAGE, False), share, 1)
         # So early, debris may have passed for objects. It has been told apart by now.
-        may_revise = outlined == "auto" and self.is_partial
+        may_revise = outlined == "auto" and self._is_estimated_partial
         if may_revise and (yield from self._outlined_share(1)) >= COMPLETE:
             self._assume(1.0)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether only some of the objects in the outlined images are taken to be outlined."""
+        return any(one.annotations and one.coverage.completeness < 1 for one in self.surroundings)
 
     def _outlined_share(self, progress: float) -> Solver[float]:
         steps = outlined_share(
@@ -229,11 +236,11 @@ class AppearanceTrainer:
 
     def _assume(self, completeness: float) -> None:
         """Go on with another probability that an object was outlined."""
-        self.is_partial = completeness < 1
+        self._is_estimated_partial = completeness < 1
         self.surroundings = [_at_most(completeness, one) for one in self._as_given]
         if self._network is None:
             self._filters = (
-                [self._filter_trainer(completeness)] if self.is_partial else self._filters
+                [self._filter_trainer(completeness)] if completeness < 1 else self._filters
             )
         else:
             sampler = self._network.sampler
@@ -290,5 +297,6 @@ class AppearanceTrainer:
             self._traits.max_rotation is not None,
         )
 
-    def boundary_mlps(self) -> list[MLP]:
-        return [trainer.mlp() for trainer in self._boundaries]
+    def boundary_mlps(self) -> list[MLP | None]:
+        """None for a classifier that has not begun to learn."""
+        return [trainer.mlp() if trainer.has_begun else None for trainer in self._boundaries]

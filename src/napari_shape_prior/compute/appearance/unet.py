@@ -19,7 +19,6 @@ _ENCODER_WIDTHS = (64, 64, 128, 256)
 _DECODER_WIDTHS = (32, 32, 64, 64)
 _SUBPIXELS = 2
 """The decoder stops at half the resolution. Each of its pixels predicts two by two."""
-_RGB = 3
 _MAX_THREADS = torch.get_num_threads()
 """PyTorch's own choice, which follows the physical cores and OMP_NUM_THREADS."""
 
@@ -84,13 +83,16 @@ class UNet(nn.Module):
             x = self.decoder[level](self.lateral[level](features[level]) + coarse)
         return functional.pixel_shuffle(self.head(x), _SUBPIXELS).float()
 
-    def load_encoder(self, pretrained: Mapping[str, Array]) -> None:
-        """Take ResNet-18's weights. Input other than RGB starts out as the mean of its channels."""
-        own = self.state_dict()
+    def start_from(self, pretrained: Mapping[str, Array]) -> None:
+        """Take ResNet-18's weights, or those of an earlier network as far as they fit.
+
+        Input with another number of channels starts out as the mean of its channels.
+        """
+        own = {name: value for name, value in self.state_dict().items() if value.ndim}
         encoder = [name for name in own if name.startswith(("conv1", "bn1", "layer"))]
-        weights = {name: torch.tensor(pretrained[name]) for name in encoder if name in pretrained}
+        weights = {name: torch.tensor(pretrained[name]) for name in own if name in pretrained}
         inputs = self.conv1.in_channels
-        if inputs != _RGB and "conv1.weight" in weights:
+        if "conv1.weight" in weights and weights["conv1.weight"].shape[1:2] != (inputs,):
             grey = weights["conv1.weight"].sum(1, keepdim=True)
             weights["conv1.weight"] = grey.repeat(1, inputs, 1, 1) / inputs
         if any(name not in weights or weights[name].shape != own[name].shape for name in encoder):
@@ -98,7 +100,8 @@ class UNet(nn.Module):
                 "The encoder's file does not hold a ResNet-18. "
                 "Use model.safetensors of timm/resnet18.a1_in1k."
             )
-        self.load_state_dict(weights, strict=False)
+        fitting = {name: value for name, value in weights.items() if value.shape == own[name].shape}
+        self.load_state_dict(fitting, strict=False)
 
 
 def moved_to(network: UNet, device: str) -> UNet:

@@ -31,6 +31,8 @@ class Coverage:
 
     completeness
         The probability that an object in the image was outlined. At 1, all else is background.
+    is_known
+        Whether the user has settled the completeness, so that training must not estimate it.
     missing
         The indices of the structures that other images have, but that were not outlined here.
     background
@@ -40,6 +42,7 @@ class Coverage:
     """
 
     completeness: float = 1.0
+    is_known: bool = False
     missing: tuple[int, ...] = ()
     background: Object | None = None
     slices: DrawnSlices | None = None

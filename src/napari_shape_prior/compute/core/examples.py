@@ -27,6 +27,7 @@ class Example:
 
     ``scale`` is the pixel size that a landmark file states. It serves only to report sizes.
     ``is_numbered`` says that each label is known to be one object, as in a reviewed result.
+    ``held_out`` has the labels of the objects to validate on, unless training is to choose them.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Example:
     scale: float = np.nan
     is_numbered: bool = False
     coverage: Coverage = field(default_factory=Coverage)
+    held_out: frozenset[int] | None = None
 
 
 def connected_parts(item: Object) -> list[Object]:

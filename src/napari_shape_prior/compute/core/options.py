@@ -283,6 +283,11 @@ class AsmOptions(Options):
     )
 
 
+def spacing_in(text: str) -> Any:
+    """A typed spacing as ``numbers_in`` gives it, or as it is if it ends in a unit."""
+    return text.strip() if text.strip()[-1:].isalpha() else numbers_in(text)
+
+
 def numbers_in(text: str, kind: type = float) -> Any:
     """One number or a list of them, as typed with commas or spaces between; None for no text."""
     try:

@@ -28,11 +28,16 @@ def serial_blas() -> AbstractContextManager[Any]:
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a solver stands. ``preview`` builds the outlines so far, for those who watch."""
+    """Where a solver stands. ``preview`` builds the outlines so far, for those who watch.
+
+    In training, ``interim`` builds a usable model from what has been learned so far. It must be
+    called before the solver goes on.
+    """
 
     stage: str
     fraction: float
     preview: Callable[[], Result] | None = None
+    interim: Callable[[], Any] | None = None
 
 
 type Solver[T] = Generator[Progress, None, T]
@@ -63,6 +68,17 @@ def map_progress[T](solver: Solver[T], change: Callable[[Progress], Progress]) -
         except StopIteration as end:
             return end.value
         yield change(progress)
+
+
+def map_interim[T](solver: Solver[T], change: Callable[[Any], Any] | None) -> Solver[T]:
+    """Run a solver, passing its interim models through ``change``. None withholds them."""
+
+    def restate(progress: Progress) -> Progress:
+        if change is None or (interim := progress.interim) is None:
+            return replace(progress, interim=None)
+        return replace(progress, interim=lambda: change(interim()))
+
+    return map_progress(solver, restate)
 
 
 def subtask[T](solver: Solver[T], low: float, high: float) -> Solver[T]:

@@ -28,7 +28,8 @@ class Object:
 
     ``curve`` holds a snake's vertices and ``points`` an active shape's, in pixels. ``frame`` is
     the index in a time-lapse. ``inferred`` holds points (n, ndim) along the parts of the outline
-    that a model did not see, but inferred. ``class_name`` is set by a model of classes.
+    that a model did not see, but inferred. ``class_name`` is set by a model of classes. An
+    object is ``edited`` if the user drew or changed it.
     """
 
     label: int
@@ -41,6 +42,7 @@ class Object:
     points: Array | None = None
     inferred: Array | None = None
     class_name: str = ""
+    edited: bool = False
 
     @classmethod
     def of_points(cls, points: Array, shape: tuple[int, ...], label: int = 1) -> Object:

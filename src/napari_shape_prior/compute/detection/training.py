@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from ..appearance.annotations import AnnotatedImage, Annotation, core_margin
 from ..appearance.completeness import UNLABELLED_IMAGE
 from ..appearance.network import NetworkAppearance
 from ..appearance.occluders import with_occluders
+from ..appearance.prediction import Appearance
 from ..appearance.training import AppearanceTrainer, ClassTraits, EncoderSource
 from ..core.coverage import Coverage
 from ..core.examples import Example, main_parts, objects_overlap
 from ..core.image import Image
 from ..core.options import ManifoldOptions
-from ..core.progress import Progress, Solver, as_one_step, subtask
+from ..core.progress import Progress, Solver, as_one_step, map_interim, subtask
 from ..core.report import HeldOut, Report, compared
 from ..core.results import Result
 from ..core.runtime import Array
@@ -25,7 +27,7 @@ from .prior import ShapePrior
 from .self_training import self_train
 from .validation import ValidationImage, measure_expectations
 
-_HELD_OUT_EVERY = 5
+HELD_OUT_EVERY = 5
 _MANY_IMAGES = 8
 """From so many images on, whole ones are held out. Of fewer, single objects are."""
 _MAX_VALIDATION_IMAGES, _MAX_VALIDATION_OBJECTS = 8, {2: 120, 3: 12}
@@ -102,7 +104,7 @@ class PartlyTrained:
         taught = yield from as_one_step(finding, "Finding unlabelled objects", 0)
         yield from trainer.train_with_held_out()
         report = Report(held_out, agreement, trainer.is_partial, taught)
-        return _with_appearance(self.detector, trainer), report
+        return _with_appearance(self.detector, trainer, trainer.appearance()), report
 
 
 def train_without_held_out(
@@ -146,8 +148,9 @@ def train_without_held_out(
         for e, own in zip(examples, annotations)
     ]
     trainer = AppearanceTrainer(images, traits, options, encoder)
-    yield from subtask(trainer.train_without_held_out(), 0.1, 0.95)
-    detector = _with_appearance(detector, trainer)
+    learned = partial(_with_appearance, detector, trainer)
+    yield from subtask(map_interim(trainer.train_without_held_out(), learned), 0.1, 0.95)
+    detector = learned(trainer.appearance())
     held_out = [np.array([annotations[k][j].held_out for k, j in own]) for own in all_places]
     blind = _without_shapes(detector, held_out)
     validation = yield from as_one_step(
@@ -180,7 +183,9 @@ def _annotated(examples: Sequence[Example], labels: list[int]) -> Solver[list[li
         for item in example.objects:
             shape = SignedDistance.of(item, example.image.spacing)
             index = labels.index(item.label) if structures else 0
-            held_out = (images if by_image else count) % _HELD_OUT_EVERY == 1
+            held_out = (images if by_image else count) % HELD_OUT_EVERY == 1
+            if example.held_out is not None:
+                held_out = item.label in example.held_out
             linear = np.eye(shape.phi.ndim) * shape.radius
             annotations[k].append(Annotation(item, shape, index, linear, held_out))
             count += 1
@@ -244,10 +249,12 @@ def _object_class(
     )
 
 
-def _with_appearance(detector: Detector, trainer: AppearanceTrainer) -> Detector:
+def _with_appearance(
+    detector: Detector, trainer: AppearanceTrainer, appearance: Appearance
+) -> Detector:
     mlps = trainer.boundary_mlps()
     classes = tuple(replace(own, boundary_mlp=mlp) for own, mlp in zip(detector.classes, mlps))
-    return Detector(classes, trainer.appearance(), trainer.step, detector.overlapping)
+    return Detector(classes, appearance, trainer.step, detector.overlapping)
 
 
 def _without_shapes(detector: Detector, held_out: Sequence[Array]) -> Detector:

@@ -12,6 +12,7 @@ from ..core.progress import Solver
 from ..core.report import Report
 from ..core.results import Object, Result
 from ..core.runtime import Array
+from ..detection.model import Detector
 from ..shapes.starts import Start
 
 
@@ -50,6 +51,10 @@ class Estimator(Protocol):
 
     def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
         """Outlines from anywhere with their scores, or as they are if the method has none."""
+
+    @property
+    def detector(self) -> Detector | None:
+        """What it finds objects with, if it has such a thing."""
 
     @property
     def tiling(self) -> Tiling | None:

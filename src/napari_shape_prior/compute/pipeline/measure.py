@@ -1,104 +1,108 @@
 """Measure objects from their whole masks, in the image's own unit of length."""
 
-import heapq
+from typing import Any
 
 import numpy as np
-from skimage.measure import mesh_surface_area
+from scipy.spatial import ConvexHull
+from scipy.spatial.distance import pdist
+from scipy.special import ellipe
+from skimage.measure import mesh_surface_area, regionprops
 
 from ..core.grid import bounds
 from ..core.image import Image
-from ..core.interpolation import as_triples, as_volume
 from ..core.results import Object
-from ..core.runtime import Array, kernel
-from ..shapes.distance import SignedDistance, mask_to_level_set, surface_of
-from ..shapes.polygons import arc_lengths, rings_of
+from ..core.runtime import Array
+from ..shapes.distance import SignedDistance, crossings, mask_to_level_set, surface_of
+from ..shapes.midline import midline
+from ..shapes.polygons import along, arc_lengths, rings_of
 
-_MIN_DEPTH = 0.1
-"""In inradii. Added to the depth, so that the midline can reach the boundary at a finite cost."""
-_MIDLINE_STRIDE = 5
-"""The midline keeps about one in so many grid points, so that pixel stairs add no length."""
+_WIDTH_PLACES = np.linspace(0.1, 0.9, 17)
+"""Where the width is taken, as shares of the midline. The rounded ends are left out."""
+_STATISTICS: dict[str, Any] = {
+    "mean": np.mean,
+    "median": np.median,
+    "sd": np.std,
+    "min": np.min,
+    "max": np.max,
+    "total": np.sum,
+}
 
 
 def measure(image: Image, item: Object, axes: str = "") -> dict[str, float]:
-    """Size, boundary, midline, position and mean intensities, named with their units.
+    """Size, position, form and intensities, named with their units.
 
     ``axes`` names those of the image, if they are not in the order z, y, x.
     """
     unit, ndim = image.length_unit, image.ndim
     pixel = image.pixel or 1.0
     spacing = image.spacing * pixel
-    if ndim == 2:
-        level = mask_to_level_set(np.pad(item.mask, 2))
-        boundary = sum(arc_lengths(np.r_[ring, ring[:1]] * spacing)[-1] for ring in rings_of(level))
-    else:
-        vertices, faces = surface_of(item)
-        boundary = mesh_surface_area(vertices * spacing, faces)
-    if item.curve is not None and not item.closed:
-        line = item.curve * image.spacing
-    else:
-        line = midline(SignedDistance.of(item, image.spacing))
-    length = arc_lengths(line)[-1]
-    centre = (np.argwhere(item.mask).mean(0) + bounds(item.box)[0]) * spacing
-    centres = dict(zip(axes.lower() or "zyx"[-ndim:], centre))
-    pixels = np.asarray(image.data[item.box])[item.mask]
-    means = np.atleast_1d(pixels.mean(0, dtype=np.float64))
+    item = item.cropped()
+    size, boundary = item.mask.sum() * spacing.prod(), _boundary(item, spacing)
+    shape = SignedDistance.of(item, image.spacing)
+    is_line = item.curve is not None and not item.closed
+    line = item.curve * image.spacing if is_line else midline(shape)
+    width = -2 * np.median(shape.exact_at(along(line, _WIDTH_PLACES)))
+    low, high = bounds(item.box)
+    centres = dict(zip(axes.lower() or "zyx"[-ndim:], np.argwhere(item.mask).mean(0) + low))
+    steps = dict(zip(centres, spacing))
     values = {
-        (f"area_{unit}2" if ndim == 2 else f"volume_{unit}3"): item.mask.sum() * spacing.prod(),
+        (f"area_{unit}2" if ndim == 2 else f"volume_{unit}3"): size,
         (f"perimeter_{unit}" if ndim == 2 else f"surface_{unit}2"): boundary,
-        f"midline_length_{unit}": length * pixel,
-        **{f"centre_{axis}_{unit}": centres[axis] for axis in "zyx"[-ndim:]},
-        **{f"mean_intensity_channel_{k}": value for k, value in enumerate(means)},
+        f"midline_length_{unit}": arc_lengths(line)[-1] * pixel,
+        f"width_{unit}": max(width, 0) * pixel,
+        **{f"centre_{axis}_{unit}": centres[axis] * steps[axis] for axis in "zyx"[-ndim:]},
+        **_form(item.mask, spacing, size, boundary, unit),
+        **_intensities(np.asarray(image.data[item.box])[item.mask]),
     }
-    return {name: float(value) for name, value in values.items()}
+    touches = bool((low == 0).any() or (high == image.shape).any())
+    return {"touches_border": touches} | {name: float(value) for name, value in values.items()}
 
 
-def midline(shape: SignedDistance) -> Array:
-    """Positions (n, ndim) along the middle of a shape, between its two farthest ends."""
-    depth = as_volume(np.pad(np.maximum(-shape.phi, 0), 1))
-    ndim = shape.phi.ndim
-    strides = np.array(depth.strides) // depth.itemsize
-    moves = np.indices((3,) * ndim).reshape(ndim, -1).T - 1
-    moves = moves[moves.any(1)]
-    offsets = as_triples(moves).astype(np.int64) @ strides
-    lengths = np.linalg.norm(moves * shape.grid.step, axis=1)
-    inside = depth.ravel() > 0
-    before = np.empty(depth.size, np.int64)
-    ends = [int(depth.argmax())]
-    for _ in range(2):
-        ends.append(_dijkstra(inside.astype(np.float64), ends[-1], offsets, lengths, before))
-    cost = inside / (depth.ravel() + np.float64(_MIN_DEPTH * shape.inradius))
-    _dijkstra(cost, ends[1], offsets, lengths, before)
-    path = [ends[2]]
-    while path[-1] != ends[1]:
-        path.append(before[path[-1]])
-    points = shape.grid.positions(np.transpose(np.unravel_index(path, depth.shape))[:, -ndim:] - 1)
-    count = len(path) // _MIDLINE_STRIDE + 2
-    vertices = points[np.linspace(0, len(path) - 1, count).round().astype(int)]
-    for end, inner in ((0, 1), (-1, -2)):  # the ends are grid points; go on to the boundary
-        onward = vertices[end] - vertices[inner]
-        vertices[end] -= shape.at(vertices[end][None]) * onward / (np.linalg.norm(onward) or 1)
-    return vertices
+def _boundary(item: Object, spacing: Array) -> float:
+    """The perimeter, or the area of the surface."""
+    if item.mask.ndim == 2:
+        rings = rings_of(mask_to_level_set(np.pad(item.mask, 2)))
+        return sum(arc_lengths(np.r_[ring, ring[:1]] * spacing)[-1] for ring in rings)
+    vertices, faces = surface_of(item)
+    return float(mesh_surface_area(vertices * spacing, faces))
 
 
-@kernel
-def _dijkstra(cost: Array, source: int, offsets: Array, lengths: Array, before: Array) -> int:
-    """Shortest paths (Dijkstra, 1959) over a flat grid. Returns the index that is reached last.
+def _form(mask: Array, spacing: Array, size: float, boundary: float, unit: str) -> dict[str, float]:
+    """Axes are those of the ellipse, or the ellipsoid, with the mask's second moments.
 
-    A move adds one of ``offsets`` to the index, and costs its length times the ``cost`` where it
-    ends. Points of zero cost are closed, and must line the grid. ``before`` gets the predecessors.
+    scikit-image has no least Feret diameter, and takes seconds for the hull of a large volume. So
+    those come from the convex hull of the middles of the boundary pixels' outer faces.
     """
-    best = np.full(len(cost), np.inf)
-    best[source] = 0.0
-    queue = [(0.0, source)]
-    last = source
-    while queue:
-        distance, index = heapq.heappop(queue)
-        if distance == best[index]:
-            last = index
-            for k in range(len(offsets)):
-                other = index + offsets[k]
-                new = distance + lengths[k] * cost[other]
-                if cost[other] > 0 and new < best[other]:
-                    best[other], before[other] = new, index
-                    heapq.heappush(queue, (new, other))
-    return last
+    (region,) = regionprops(mask.view(np.uint8), spacing=spacing)
+    hull = ConvexHull(crossings(0.5 - np.pad(mask, 1).astype(np.float32)) * spacing)
+    corners = hull.points[hull.vertices]
+    moments = np.array(region.inertia_tensor_eigvals)
+    if mask.ndim == 2:
+        major, minor = region.axis_major_length, region.axis_minor_length
+        own = {
+            "eccentricity": region.eccentricity,
+            "solidity": region.solidity,
+            "circularity": min(4 * np.pi * size / (boundary**2 or np.inf), 1),
+            f"ellipse_circumference_{unit}": 2 * major * ellipe(region.eccentricity**2),
+        }
+    else:  # scikit-image's formula, which rounding takes below zero for a flat object
+        minor, middle, major = np.sqrt(10 * np.maximum(moments.sum() - 2 * moments, 0))
+        own = {
+            f"middle_axis_{unit}": middle,
+            "solidity": min(size / hull.volume, 1),
+            "sphericity": min(np.cbrt(36 * np.pi * size**2) / (boundary or np.inf), 1),
+        }
+    return {f"major_axis_{unit}": major, f"minor_axis_{unit}": minor} | own | {
+        f"feret_max_{unit}": pdist(corners).max(),
+        f"feret_min_{unit}": np.ptp(corners @ hull.equations[:, :-1].T, axis=0).min(),
+    }  # fmt: skip
+
+
+def _intensities(pixels: Array) -> dict[str, float]:
+    """For pixels (n,) or (n, channels)."""
+    channels = pixels.reshape(len(pixels), -1).T.astype(np.float64)
+    return {
+        f"{name}_intensity_channel_{number}": statistic(values)
+        for number, values in enumerate(channels)
+        for name, statistic in _STATISTICS.items()
+    }

@@ -18,6 +18,7 @@ from ...core.report import Report
 from ...core.results import Object, Result, without_overlap
 from ...core.runtime import Array
 from ...detection.detector import Detection, detect
+from ...detection.model import Detector
 from ...detection.scoring import score_outlines, scored
 from ...shapes.starts import Start
 from ..contract import Estimator
@@ -69,6 +70,10 @@ class AsmEstimator:
             judged = _with_landmark_support(image, self.model, judged)
         renewed = dict(zip(stale, judged))
         return [renewed.get(item, item) for item in objects]
+
+    @property
+    def detector(self) -> Detector:
+        return self.model.detector
 
     @property
     def gives_landmarks(self) -> bool:

@@ -42,7 +42,7 @@ class AtlasModel:
     library: AtlasSet
     correction: MLP | None
     correction_weight: float
-    tiling = None
+    tiling = detector = None
     gives_landmarks = False
 
     @classmethod

@@ -22,7 +22,7 @@ from .energy import TERMS, ModelForces
 PROJECTIONS = ("local", "paper")
 SHAPES_ONLY_WEIGHTS = np.array([0.5, 0.0, 0.0, 0.3, 4.0, 0.0, 2.0, 0.0])
 """In the order of ``TERMS``. With no appearance, the prior must be able to overrule the image."""
-_USUAL_WEIGHTS = np.array([0.4, 0.4, 0.2, 0.2, 1.0, 4.0, 1.0, 0.0])
+USUAL_WEIGHTS = np.array([0.4, 0.4, 0.2, 0.2, 1.0, 4.0, 1.0, 0.0])
 _DEVIATIONS = np.array([0.08, 0.08, 0.03, 0.4, 0.4, 0.4, 0.5, 0.03])
 """A Gaussian prior over the weights. A few held-out images say little about the classifiers, whose
 logits are nearly calibrated, and a bias would only copy the habits of whoever outlined them."""
@@ -49,7 +49,7 @@ def fit_weights(
             if len(cases) < limit:
                 cases += yield from _cases(one, index, limit - len(cases))
     if not cases:
-        return dict.fromkeys(PROJECTIONS, _USUAL_WEIGHTS)
+        return dict.fromkeys(PROJECTIONS, USUAL_WEIGHTS)
     terms = np.concatenate([own for own, _ in cases], 1)
     inside = np.concatenate([own for _, own in cases])
     return {way: _regress(own, inside, len(cases)) for way, own in zip(PROJECTIONS, terms)}
@@ -96,7 +96,7 @@ def _regress(terms: Array, inside: Array, objects: int) -> Array:
     )
 
     def loss(weights: Array) -> tuple[float, Array]:
-        logits, off = terms @ weights, (weights - _USUAL_WEIGHTS) / _DEVIATIONS
+        logits, off = terms @ weights, (weights - USUAL_WEIGHTS) / _DEVIATIONS
         value = np.logaddexp(0, np.where(inside, -logits, logits)).mean() + shrinkage * off @ off
         return value, terms.T @ (expit(logits) - inside) / len(
             inside
@@ -106,7 +106,7 @@ def _regress(terms: Array, inside: Array, objects: int) -> Array:
     data_wins = LinearConstraint(_MAX_PRIOR * sure_data - np.isin(TERMS, ("near", "far")), 0)
     return minimize(
         loss,
-        _USUAL_WEIGHTS,
+        USUAL_WEIGHTS,
         jac=True,
         bounds=_BOUNDS,
         constraints=data_wins,

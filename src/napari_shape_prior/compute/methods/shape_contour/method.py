@@ -12,7 +12,7 @@ from ...core.archive import Archive
 from ...core.examples import Example
 from ...core.image import Image
 from ...core.options import ContourOptions, LevelSetOptions, ManifoldOptions
-from ...core.progress import Solver, as_one_step, subtask
+from ...core.progress import Solver, as_one_step, map_interim, subtask
 from ...core.report import Report
 from ...core.results import Object, Result
 from ...core.runtime import Array
@@ -23,7 +23,7 @@ from ...detection.training import train_without_held_out
 from ...shapes.starts import Start
 from ...shapes.templates import Placements
 from ..contract import Estimator, Tiling
-from .calibration import MAX_OBJECTS, PROJECTIONS, SHAPES_ONLY_WEIGHTS, fit_weights
+from .calibration import MAX_OBJECTS, PROJECTIONS, SHAPES_ONLY_WEIGHTS, USUAL_WEIGHTS, fit_weights
 from .energy import TERMS, ModelForces
 
 _FIRST_STAGE, _CALIBRATED = 0.68, 0.72
@@ -51,7 +51,7 @@ class ShapeContourModel:
                 "A manifold learns from outlines, not points. Give masks, or train an asm."
             )
         steps = train_without_held_out(examples, structures, options, encoder)
-        trained = yield from subtask(steps, 0, _FIRST_STAGE)
+        trained = yield from subtask(map_interim(steps, cls._uncalibrated), 0, _FIRST_STAGE)
         count = len(trained.detector.classes)
         rows = [dict.fromkeys(PROJECTIONS, SHAPES_ONLY_WEIGHTS)] * count
         if trained.trainer is not None:
@@ -70,6 +70,11 @@ class ShapeContourModel:
         held_out = yield from as_one_step(trained.held_out(blind), "Validating", _CALIBRATED)
         detector, report = yield from subtask(trained.complete(held_out), _CALIBRATED, 1)
         return cls(detector, weights), report
+
+    @classmethod
+    def _uncalibrated(cls, detector: Detector) -> ShapeContourModel:
+        weights = np.tile(USUAL_WEIGHTS, (len(detector.classes), 1))
+        return cls(detector, dict.fromkeys(PROJECTIONS, weights))
 
     def segment(
         self, image: Image, starts: Sequence[Start] | None, options: ContourOptions, pins: Array

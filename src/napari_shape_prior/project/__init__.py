@@ -1,0 +1,1 @@
+"""From a folder of images to a table: outline, train and correct, apart from any window."""

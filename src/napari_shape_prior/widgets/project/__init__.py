@@ -1,0 +1,1 @@
+"""The panel that leads from a folder of images to a table."""
