@@ -16,6 +16,7 @@ PARTS = [
     "accuracy",
     "ablation",
     "robustness",
+    "outlining",
     "clicks",
     "contours",
     "atlases",
@@ -34,8 +35,8 @@ def arguments():
         nargs="+",
         default=[],
         metavar="SET",
-        help="for accuracy, ablation, robustness and clicks: only these folders of DATA, or the "
-        "synthetic crosses",
+        help="for accuracy, ablation, robustness, outlining and clicks: only these folders of "
+        "DATA, or the synthetic crosses",
     )
     parser.add_argument(
         "--hidden",

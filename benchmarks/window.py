@@ -15,7 +15,6 @@ SESSIONS = [
             ("Manifold trainer", "Train"),
             ("Level set", "Run"),
             ("Snake", "Run"),
-            ("Review", "List objects"),
         ],
     ),
     ("specimens", [("Active shape model", "Train"), ("Active shape model", "Run")]),
@@ -44,8 +43,7 @@ def main(setup):
         "Snake",
         "Active shape model",
         "Multi-atlas fusion",
-        "Study",
-        "Review",
+        "Segment a folder",
     ):
         (_, panels[name]), seconds = timed(
             viewer.window.add_plugin_dock_widget, PLUGIN, name, tabify=True

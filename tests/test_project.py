@@ -16,6 +16,7 @@ import napari_shape_prior as nsp
 from napari_shape_prior.api.assisting import Assistant
 from napari_shape_prior.batch.changes import Change
 from napari_shape_prior.batch.confirmed import beside
+from napari_shape_prior.compute.appearance import network_training
 from napari_shape_prior.compute.core.image import Image
 from napari_shape_prior.compute.core.progress import finish
 from napari_shape_prior.compute.core.results import objects_in
@@ -96,7 +97,7 @@ def test_a_run_keeps_what_was_confirmed_and_rejected_and_renews_the_rest(tmp_pat
     project.adopt(replace(cell_model, summary="another"))
     labels = run(project).labels("0")
     assert np.array_equal(labels == 1, small)
-    assert matched(labels, field.labels * (field.labels > 2)).min() > 0.8
+    assert matched(labels, field.labels)[2:].min() > 0.8
     assert not labels[field.labels == 2].any()
     (example,) = finish(examples_of(project)).examples
     assert (len(example.objects), example.coverage.completeness < 1) == (1, True)
@@ -136,7 +137,9 @@ def test_an_object_that_was_left_out_is_listed_as_missed(cell_model):
     assert FIELDS[0].labels[hint.box] == 1
 
 
-def test_a_worse_model_does_not_replace_the_earlier_one(tmp_path, cell_model):
+def test_a_worse_model_does_not_replace_the_earlier_one(tmp_path, cell_model, monkeypatch):
+    for name in ("_ADAM_RATE", "_MUON_RATE"):  # the new network learns nothing
+        monkeypatch.setattr(network_training, name, 0.0)
     project = project_of(tmp_path, [FIELDS[0].image])
     project.adopt(cell_model)
     for label in range(1, 6):
@@ -178,6 +181,16 @@ def test_sections_of_a_structure_add_up_and_can_be_redrawn(tmp_path):
         outlines = make(project, 0, lambda g, ring=ring: g.draw(ring), label=1)
     areas = outlines.item.result.labels.sum((1, 2))
     assert areas[areas > 0] == pytest.approx([np.pi * 7**2, np.pi * 9**2], rel=0.06)
+
+
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_a_structure_drawn_inside_another_leaves_a_ring(tmp_path, order):
+    discs = {1: disc((40, 40), 20, 15), 2: disc((40, 40), 20, 9)}
+    project = project_of(tmp_path, [noisy(discs[1])])
+    project.settings.kind = "structures"
+    ring, middle = [draw(project, 0, discs[k], label=k) for k in order][-1].confirmed
+    assert middle.mask.sum() == discs[2].sum()
+    assert ring.mask.sum() == discs[1].sum() - discs[2].sum()
 
 
 def test_landmarks_are_placed_from_nothing_and_learned(tmp_path):

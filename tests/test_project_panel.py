@@ -45,15 +45,16 @@ def test_from_nothing_to_a_table_and_on_after_reopening(user, images, viewer):
     assert not results.exists()
     for label in range(1, 7):
         user.drag(outline(field, label))
-    assert matched(user.labels("confirmed"), field.labels * (field.labels < 7)).min() > 0.85
+    assert matched(user.labels("confirmed"), field.labels)[:6].min() > 0.85
     assert not user.labels("predicted").any()
 
+    panel.setup.training.controls["steps"].value = 40
     user.key("T")
     user.wait_until(lambda: user.labels("predicted").any())
     assert panel.training.busy
     user.wait_until(lambda: not panel.training.busy and not panel.training.predicting.busy)
     assert "held-out" in panel.training.label.text()
-    assert matched(user.labels("predicted"), field.labels * (field.labels >= 7)).min() > 0.75
+    assert matched(user.labels("predicted"), field.labels)[6:].min() > 0.75
     panel.training.is_on = False
 
     user.key("PgDown")

@@ -1,11 +1,16 @@
 """Remake the manual's pictures from the samples: ``python tools/screenshots.py``."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
 import napari
+from driver import Driver
 from PIL import Image
 from qtpy.QtCore import QEventLoop, QTimer
+
+from napari_shape_prior.compute.shapes.polygons import rings_of
+from napari_shape_prior.samples import scenes
 
 PLUGIN = "napari-shape-prior"
 ROOT = Path(__file__).parents[1]
@@ -75,17 +80,17 @@ press(panel, "Run")
 viewer.layers[-1].contour = 1
 shoot("level_set")
 
-with tempfile.TemporaryDirectory() as results:
-    panel = begin("Study")
-    panel.images.value, panel.output.value = ROOT / "sample_data/cells/new/images", Path(results)
-    press(panel, "Run")
-    panel.images.value, panel.output.value = Path("sample_data/cells/new/images"), Path("results")
-    shoot("study")
-    del viewer.layers[:-2], viewer.layers[-1]
-    panel = begin("Review")
-    panel.folder.value = Path(results)
-    press(panel)
-    panel.table.selectRow(0)
-    press(panel)
-    panel.folder.text.setText("results")
-    shoot("review", reset=False)
+with tempfile.TemporaryDirectory() as scratch:
+    images = shutil.copytree(ROOT / "sample_data/cells/new/images", Path(scratch) / "images")
+    truth = scenes.cells(int(min(images.iterdir()).stem))
+    viewer.window.remove_dock_widget(panel)
+    viewer.layers.clear()
+    user = Driver(viewer)
+    panel = user.open(images)
+    for label in range(1, 8):
+        user.drag(rings_of(0.5 - (truth.labels == label))[0][::3])
+    user.key("T")
+    user.wait_until(lambda: not panel.training.busy and not panel.training.predicting.busy)
+    panel.folder.text.setText("images")
+    panel.say("")
+    shoot("project")

@@ -16,9 +16,9 @@ from ..compute.core.results import Object
 from ..compute.detection.training import HELD_OUT_EVERY
 from .project import Project
 
-_MAX_COMPLETENESS = 0.3
+_MAX_COMPLETENESS = 0.35
 """In an image that is not finished, at most this share of the objects is taken to be confirmed.
-Training estimates whether it is less."""
+Training estimates whether it is less. With much less, a new network learns no background."""
 _FIRST_HELD_OUT = 2
 """The index of the first example that is held out. Two are needed to learn a shape."""
 

@@ -23,12 +23,18 @@ _MARK_RADIUS = 4.0
 """In pixels: the least radius of the background that a click marks."""
 _GRIP_REACH = 12.0
 """In pixels: how far from a boundary a drag may begin, if that is outside the object."""
+_ENCLOSED = 0.9
+"""An outline lies inside another if this share of it does."""
 _MIN_LOOP = 4
 """A drawn outline of fewer pixels is a slip of the mouse."""
 
 
 def _edited(item: Object) -> Object:
     return replace(item, edited=True, scores={}, curve=None, inferred=None)
+
+
+def _without(item: Object, other: Object) -> Object:
+    return _edited(replace(item, mask=item.mask & ~other.within(item.box)).cropped())
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,21 +107,33 @@ class Gestures:
             raise ValueError("That outline holds nothing. Draw all the way around the object.")
         drawn = replace(drawn, curve=None)
         owner = self._owner(drawn)
-        if len(shape) == 3 and owner is not None:
-            mask = (
-                owner.mask
-                & ~np.isin(np.arange(shape[0]), drawn.box[0].start)[owner.box[0], None, None]
-            )
-            whole = _edited(union([replace(owner, mask=mask), drawn]).cropped())
-            return outlines.change([owner], [whole])
-        if len(shape) == 3 and not outlines.structures:
+        if len(shape) == 3 and owner is None and not outlines.structures:
             return (yield from self._grown(drawn))
-        drawn = self._new(drawn)
+        drawn, around = self._nested(self._new(drawn))
         if owner is not None:
-            drawn = replace(
-                drawn, label=owner.label, class_name=drawn.class_name or owner.class_name
-            )
-        return outlines.change([owner] if owner else [], [drawn])
+            name = drawn.class_name or owner.class_name
+            drawn = replace(drawn, label=owner.label, class_name=name)
+        if owner is not None and len(shape) == 3:
+            plane = (drawn.box[0], *owner.box[1:])
+            drawn = union([drawn, _without(owner, Object(0, plane, owner.within(plane)))]).cropped()
+        return outlines.change([*filter(None, [owner]), *around], [drawn, *around.values()])
+
+    def _nested(self, drawn: Object) -> tuple[Object, dict[Object, Object]]:
+        """A structure that is drawn inside another leaves a hole in it, whichever comes first.
+
+        Returns the drawing, and the structures around it as they were and as they become.
+        """
+        around = {}
+        for item in self.outlines.confirmed if self.outlines.structures else ():
+            if item.frame == self.frame and item.label != self.label:
+                shared = (item.within(drawn.box) & drawn.mask).sum()
+                section = item.within((*drawn.box[:-2], *item.box[-2:])).sum()
+                if shared > _ENCLOSED * min(section, drawn.mask.sum()):
+                    if section < drawn.mask.sum():
+                        drawn = _without(drawn, item)
+                    else:
+                        around[item] = _without(item, drawn)
+        return drawn, around
 
     def _owner(self, drawn: Object) -> Object | None:
         """The object that a drawing is meant to correct."""
@@ -215,7 +233,7 @@ class Gestures:
         moved = _edited(editing.dragged(picture, item, grip, target))
         if not moved.mask.any():
             raise ValueError("That would leave nothing of the object. To remove it, use Delete.")
-        lost = replace(item, mask=item.mask & ~moved.within(item.box)).cropped()
+        lost = _without(item, moved)
         return outlines.change([item], [moved], [lost] if lost.mask.any() else [])
 
     def set_class(self, pixel: Array) -> Change:
@@ -240,9 +258,6 @@ class Gestures:
             item = replace(self._new(replace(stroke, mask=now & ~was)), label=label)
             if label in present:
                 old.append(present[label])
-                item = union([present[label], item])
-                item = replace(
-                    item, mask=item.mask & ~replace(stroke, mask=was & ~now).within(item.box)
-                )
+                item = _without(union([present[label], item]), replace(stroke, mask=was & ~now))
             new += [_edited(item.cropped())] if item.mask.any() else []
         return self.outlines.change(old, new)

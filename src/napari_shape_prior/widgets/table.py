@@ -44,7 +44,7 @@ class _Columns(QAbstractTableModel):
         self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole
     ) -> str | None:
         wanted = role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
-        return self._names[section] if wanted else None
+        return self._names[section] if wanted and section < len(self._names) else None
 
 
 class Table(QTableView):

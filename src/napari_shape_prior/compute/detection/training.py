@@ -22,7 +22,7 @@ from ..core.results import Result
 from ..core.runtime import Array
 from ..shapes.distance import SignedDistance
 from .detector import Detection, class_maps, detect_all, predict
-from .model import Detector, ObjectClass
+from .model import Detector, Expectations, ObjectClass
 from .prior import ShapePrior
 from .self_training import self_train
 from .validation import ValidationImage, measure_expectations
@@ -40,6 +40,9 @@ _MIN_VOLUME_QUANTILE, _MIN_VOLUME_FACTOR, _MIN_VOLUME_RANGE = 0.05, 0.7, (0.04, 
 """A proposal is debris below a fraction of the smallest examples' volume, within limits that are
 fractions of the median volume."""
 _CONNECTED_SHARE = 0.85
+_UNMEASURED = Expectations(quality=0.05, template_quality=0.0)
+"""For an interim detector, whose right outlines may have any quality. It keeps nearly all
+proposals, and does not search."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +151,10 @@ def train_without_held_out(
         for e, own in zip(examples, annotations)
     ]
     trainer = AppearanceTrainer(images, traits, options, encoder)
-    learned = partial(_with_appearance, detector, trainer)
-    yield from subtask(map_interim(trainer.train_without_held_out(), learned), 0.1, 0.95)
-    detector = learned(trainer.appearance())
+    lenient = replace(detector, classes=tuple(replace(c, expected=_UNMEASURED) for c in classes))
+    interim = partial(_with_appearance, lenient, trainer)
+    yield from subtask(map_interim(trainer.train_without_held_out(), interim), 0.1, 0.95)
+    detector = _with_appearance(detector, trainer, trainer.appearance())
     held_out = [np.array([annotations[k][j].held_out for k, j in own]) for own in all_places]
     blind = _without_shapes(detector, held_out)
     validation = yield from as_one_step(

@@ -22,8 +22,10 @@ from ...layers.writing import (
 )
 from ...project.outlines import Outlines
 
-_PREDICTED, _CONFIRMED = "magenta", "lime"
-_CLASS_COLOURS = ("cyan", "orange", "yellow", "dodgerblue", "red", "white")
+_PREDICTED, _CONFIRMED, _REJECTED, _MISSED = "magenta", "lime", "darkred", "orange"
+_REJECTED_LABEL = 2**24 - 1
+"""For all rejected regions. No object has it, and the graphics card still tells it apart."""
+_CLASS_COLOURS = ("cyan", "orange", "yellow", "dodgerblue", "white", "pink")
 _FILL_OPACITY = 0.3
 _MARK_SIZE = 1 / 70
 """Of the image's longer side."""
@@ -64,7 +66,7 @@ class Canvas:
             self.close()
             self._add_layers(outlines)
         self._outlines = outlines
-        self._fill("predicted", outlines.predicted, _PREDICTED, names)
+        self._fill("predicted", outlines.predicted, _PREDICTED, names, outlines.item.rejected)
         self._confirmed_labels = self._fill("confirmed", outlines.confirmed, _CONFIRMED, names)
         self._show_marks()
 
@@ -78,11 +80,13 @@ class Canvas:
         made = {"image": raster_layer(item.raster, False, Layout(**item.record.layout))}
         for name, look in looks.items():
             look |= {"name": name, "metadata": {DERIVED: True}}
-            made[name] = pixels_layer(blank, blank.labels.copy(), look, "labels")
-        for name in ("marks", "pointer"):
-            made[name] = marks_layer(blank, {"name": name, "size": self._size})
+            made[name] = pixels_layer(blank, blank.labels.astype(np.uint32), look, "labels")
+        text = {"color": "yellow", "anchor": "upper_left", "size": 9}
+        for name, look in (("marks", {"border_width": 0, "text": text}), ("pointer", {})):
+            made[name] = marks_layer(blank, {"name": name, "size": self._size} | look)
         self.layers = {name: add_layer(viewer, layer) for name, layer in made.items()}
         self.layers["predicted"].contour = 1
+        self.layers["predicted"].editable = False
         labels = [own.label for own in item.result.objects]
         self.layers["confirmed"].selected_label = max(labels, default=0) + 1
         self.layers["confirmed"].events.paint.connect(lambda _: self._painted())
@@ -91,33 +95,43 @@ class Canvas:
         viewer.reset_view()
 
     def _fill(
-        self, name: str, objects: Sequence[Object], colour: str, names: Sequence[str]
+        self,
+        name: str,
+        objects: Sequence[Object],
+        colour: str,
+        names: Sequence[str],
+        rejected: Sequence[Object] = (),
     ) -> Array:
         """Show some objects in a Labels layer, and return their label image."""
-        result = self.outlines.result_of([own for own in objects if not _is_landmarks(own)])
-        layer = self.layers[name]
-        data = pixels_layer(result, result.labels.astype(np.uint32), {}, "labels")[0]
-        colours: dict[int | None, str] = {None: colour, 0: "transparent"}
-        for item in result.objects:
+        shown = [own for own in objects if not _is_landmarks(own)]
+        result, layer = self.outlines.result_of(shown), self.layers[name]
+        labels = result.labels.astype(np.uint32)
+        for item in rejected:
+            part = labels.reshape(-1, *result.shape)[item.frame or 0][item.box]
+            part[item.mask & (part == 0)] = _REJECTED_LABEL
+        colours: dict[int | None, str] = {
+            None: colour,
+            0: "transparent",
+            _REJECTED_LABEL: _REJECTED,
+        }
+        for item in shown:
             if self.outlines.structures and len(names) > 1:
-                colours[item.label] = _CLASS_COLOURS[(item.label - 1) % len(_CLASS_COLOURS)]
+                colours[item.label] = _class_colour(item.label - 1)
             elif item.class_name in names:
-                colours[item.label] = _CLASS_COLOURS[
-                    names.index(item.class_name) % len(_CLASS_COLOURS)
-                ]
+                colours[item.label] = _class_colour(names.index(item.class_name))
         if colours != layer.metadata.get("colours"):
             layer.metadata["colours"] = colours
             layer.colormap = DirectLabelColormap(color_dict=colours)
+        data = pixels_layer(result, labels, {}, "labels")[0]
         if not np.array_equal(layer.data, data):
-            layer.data = data
-        layer.editable = name == "confirmed"
-        return result.labels
+            layer.data[...] = data  # giving the layer a new array takes several times as long
+            layer.refresh(thumbnail=False, extent=False)
+        return labels
 
     def _show_marks(self) -> None:
-        """Crosses on rejected regions, rings on likely missed objects, and numbered landmarks."""
+        """Rings on likely missed objects, and numbered landmarks."""
         outlines, layer = self.outlines, self.layers["marks"]
-        marks = [(own, _middle(own), "x", "red", "") for own in outlines.item.rejected]
-        marks += [(own, _middle(own), "ring", "orange", "?") for own in outlines.missed]
+        marks = [(own, _middle(own), "ring", _MISSED, "?") for own in outlines.missed]
         for objects, colour in ((outlines.predicted, _PREDICTED), (outlines.confirmed, _CONFIRMED)):
             marks += [
                 (own, point, "disc", colour, str(number))
@@ -125,14 +139,13 @@ class Canvas:
                 for number, point in enumerate(np.array(own.points), 1)
                 if np.isfinite(point).all()
             ]
-        if not marks:
-            layer.data = layer.data[:0]
-        else:
-            items, points, symbols, colours, texts = map(list, zip(*marks))
-            layer.data = np.concatenate([self._placed(o, p[None]) for o, p in zip(items, points)])
-            layer.symbol, layer.face_color, layer.border_width = symbols, colours, 0
-            layer.text = {"string": texts, "color": "yellow", "anchor": "upper_left", "size": 9}
-        layer.editable = False
+        points = [self._placed(item, point[None])[0].tolist() for item, point, *_ in marks]
+        looks = [list(own) for own in zip(*marks)][2:]
+        if points != layer.data.tolist():
+            layer.data = np.reshape(points, (-1, layer.ndim))
+        if looks != layer.metadata.get("looks") and looks:
+            layer.symbol, layer.face_color, layer.text.string = looks
+        layer.metadata["looks"], layer.editable = looks, False
 
     def _placed(self, item: Object, pixels: Array) -> Array:
         return points_in_layer(self.layers["marks"], self.outlines.item.result, item, pixels)
@@ -191,6 +204,10 @@ class Canvas:
         if zoom > 1:
             viewer.scene.camera.zoom *= zoom
             viewer.scene.camera.center = tuple(world[list(viewer.dims.displayed)])
+
+
+def _class_colour(index: int) -> str:
+    return _CLASS_COLOURS[index % len(_CLASS_COLOURS)]
 
 
 def _is_landmarks(item: Object) -> bool:

@@ -116,6 +116,7 @@ class Outlining:
         project.settings.kind = self.kind.value
         project.save_settings()
         self.restore()
+        self._panel.training.restore()
         self._panel.show_item(self._canvas.outlines.item)
 
     def _take(self, tool: Tool) -> None:

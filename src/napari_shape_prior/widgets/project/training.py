@@ -19,6 +19,12 @@ from .task import Task
 if TYPE_CHECKING:
     from .panel import ProjectPanel
 
+_HOW_TO_BEGIN = {
+    "instances": "Outline five or more objects, then press Train.",
+    "structures": "Name and outline each structure in three or more images, then press Train. "
+    "In a volume, every third slice is enough.",
+    "landmarks": "Place the landmarks in four or more images, then press Train.",
+}
 _QUIET_MS = 400
 """Training begins anew when no further correction has come for so long."""
 
@@ -58,7 +64,7 @@ class Training:
         project = self._panel.project
         self.model = project.model or project.interim
         self._score = _scored(self.model.scores) if self.model else ""
-        self._say("" if self.model else "No model yet. Outline five or more objects, then train.")
+        self._say("" if self.model else _HOW_TO_BEGIN[project.settings.kind])
         self._loading.run(as_solver("Loading PyTorch", _import_for_training), id)
 
     def _toggle(self) -> None:
