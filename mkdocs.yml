@@ -16,18 +16,19 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - projects.md
+  - tables.md
   - choosing.md
   - examples.md
   - new_images.md
   - network.md
-  - Panels:
+  - Method panels:
       - panels/common.md
       - panels/trainer.md
       - panels/level_set.md
       - panels/snake.md
       - panels/asm.md
       - panels/atlas.md
-      - panels/study.md
   - scripting.md
   - batches.md
   - formats.md

@@ -81,7 +81,7 @@ class Canvas:
         for name, look in looks.items():
             look |= {"name": name, "metadata": {DERIVED: True}}
             made[name] = pixels_layer(blank, blank.labels.astype(np.uint32), look, "labels")
-        text = {"color": "yellow", "anchor": "upper_left", "size": 9}
+        text = {"color": "red", "anchor": "upper_left", "size": 12}
         for name, look in (("marks", {"border_width": 0, "text": text}), ("pointer", {})):
             made[name] = marks_layer(blank, {"name": name, "size": self._size} | look)
         self.layers = {name: add_layer(viewer, layer) for name, layer in made.items()}
@@ -195,7 +195,7 @@ class Canvas:
         """Put a ring around an object, and bring it to the middle of the view."""
         viewer, layer = self._viewer, self.layers["pointer"]
         middle = self._placed(item, _middle(item)[None])
-        diameter = max(float(np.hypot(*item.mask.shape[-2:])), 2 * self._size)
+        diameter = max(float(np.hypot(*item.mask.shape[-2:])), 4 * self._size)
         self._point(middle, _RING_SIZE * diameter, "transparent")
         world = np.array(layer.data_to_world(middle[0]))
         viewer.dims.set_point(range(viewer.dims.ndim - layer.ndim, viewer.dims.ndim), world)

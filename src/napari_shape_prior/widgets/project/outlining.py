@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from .panel import ProjectPanel
 
 _KINDS = {
-    "many objects, such as cells": "instances",
-    "the same structures, such as organs": "structures",
-    "one specimen with landmarks": "landmarks",
+    "many objects (cells)": "instances",
+    "the same structures (organs)": "structures",
+    "a specimen with landmarks": "landmarks",
 }
 
 
@@ -247,7 +247,7 @@ class Outlining:
             "frame": [entry.frame for entry in entries if entry.frame is not None],
             "state": [entry.state for entry in entries],
             "doubt": [round(entry.doubt, 2) for entry in entries],
-            "class": [names.get(entry.label, entry.class_name) for entry in entries],
+            "name": [names.get(entry.label, entry.class_name) for entry in entries],
         }
         self.table.show_columns(
             {k: v for k, v in columns.items() if len(v) == len(entries) and set(v) - {""}}

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import QUrl
 from qtpy.QtGui import QDesktopServices
-from qtpy.QtWidgets import QLineEdit, QPlainTextEdit
+from qtpy.QtWidgets import QLabel, QLineEdit, QPlainTextEdit, QSizePolicy
 
 from ...batch.job import Outcome
 from ...batch.run import messages, summary
@@ -52,9 +52,11 @@ class Running:
         self.scheduler = more.add(
             QLineEdit(), "Dask scheduler", "The address of a cluster. Empty uses this machine."
         )
+        page.add(QLabel("The same from the command line:"))
         self.command = page.add(QPlainTextEdit(), tip="This command does the same as Run folder.")
         self.command.setReadOnly(True)
-        self.command.setMaximumHeight(_COMMAND_HEIGHT)
+        self.command.setFixedHeight(_COMMAND_HEIGHT)
+        self.command.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         for signal in (
             self.pattern.editingFinished, self.table.changed, self.starts.changed,
             self.way.activated, self.scheduler.editingFinished,
