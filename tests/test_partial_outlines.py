@@ -44,14 +44,26 @@ def test_complete_outlines_are_recognised_and_their_scores_are_saved(cell_model,
     assert nsp.load(tmp_path / "cells.shapeprior").scores == cell_model.scores
 
 
-def test_the_user_can_overrule_what_training_finds(cells):
+def test_one_object_in_each_image_is_no_structure_if_there_are_many_like_it(cells):
+    few = [labels * (labels == 1) for labels in LABELS]
+    model = nsp.train("manifold", IMAGES, few, appearance="filters")
+    assert "are instances. Only some objects" in model.summary
+    assert found_share(model, cells) > 0.8
+
+
+def test_the_user_can_say_that_look_alikes_were_left_out_on_purpose():
+    def with_dim_cells(sample):
+        is_dim = ndimage.grey_dilation(sample.labels, 3) % 4 != 1
+        return np.where(is_dim, 0.6 * (sample.image - 110.0) + 110, sample.image)
+
+    images, new = list(map(with_dim_cells, FIELDS)), scenes.cells(100, 192, 14)
     some, everything = (
-        nsp.train("manifold", IMAGES, SOME, appearance="filters", outlined=outlined)
-        for outlined in ("auto", "all")
+        nsp.train("manifold", images, SOME, appearance="filters", outlined=outlined)
+        for outlined in ("some", "all")
     )
-    assert "Only some objects" in some.summary
     assert "All objects" in everything.summary
-    assert found_share(some, cells) > 0.85
+    counts = [len(nsp.segment(with_dim_cells(new), model).objects) for model in (some, everything)]
+    assert counts[0] > counts[1] + 2
 
 
 def test_images_with_no_outlines_are_not_background(cells):

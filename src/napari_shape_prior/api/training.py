@@ -26,6 +26,9 @@ from .summaries import classes_sentence, report_sentences
 
 _MIN_DICE = 0.3
 """Outlines that follow no edges, and that are matched worse when held out, were not learned."""
+_MIN_STRUCTURE_DICE, _MIN_INSTANCE_GAIN = 0.5, 0.25
+"""If held-out structures are matched worse than the first, the objects are learned again as
+instances. That model is kept if its Dice is higher by the second."""
 _MIN_CLASS_GAIN = 0.2
 """Of the way from chance to certainty. Values that are told apart less well are no classes."""
 
@@ -102,7 +105,22 @@ def learn(
     meaning = options.label_values
     if meaning == "auto" and not method_named(method).learns_instances:
         meaning = "structures"
-    gathered, meaning = interpreted(gathered, meaning)
+    model = yield from _learned_as(method, *interpreted(gathered, meaning), options, encoder)
+    # One object among many like it, outlined in each image, passes for a structure.
+    is_doubtful = meaning == "auto" and model.structures and not model.body.gives_landmarks
+    if is_doubtful and (dice := model.scores.get("dice", 1)) < _MIN_STRUCTURE_DICE:
+        other = yield from _learned_as(
+            method, *interpreted(gathered, "instances"), options, encoder
+        )
+        if other.scores.get("dice", 0) > dice + _MIN_INSTANCE_GAIN:
+            return other
+    return model
+
+
+def _learned_as(
+    method: str, gathered: Gathered, meaning: str, options: TrainingOptions, encoder: EncoderSource
+) -> Solver[Model]:
+    """The whole model, for examples that have been interpreted."""
     examples = gathered.examples
     agreement = check_labels(examples)
     wholes, parts = split_nested(examples) if examples[0].has_image else (examples, [])

@@ -60,7 +60,7 @@ class ResultsFolder:
             lock.acquire()
         except Timeout:
             raise ValueError(
-                f"Another run or Review keeps writing to {self.path}. Let it end, and try again."
+                f"Another run or panel keeps writing to {self.path}. Let it end, and try again."
             ) from None
         try:
             shutil.rmtree(staging, ignore_errors=True)  # what a killed process left
@@ -301,7 +301,7 @@ class ResultsFolder:
         return self.back_up(name, path.name, lambda copy: shutil.copyfile(path, copy))
 
     def taken_over(self, record: Record, pattern: str) -> Record:
-        """Make a file that the user edited ours again, to edit it on in Review. A copy is kept."""
+        """Make a file that the user edited ours again, to edit it in the panel. A copy is kept."""
         state = record.files.get(pattern)
         if state is None or not state.edited:
             return record

@@ -36,7 +36,7 @@ def synchronise(
     """Take in the user's edits, and write the tables. Returns messages for the user.
 
     Without ``read_files``, the label and outline files are not searched for edits, which in a
-    large folder would hold up each action in Review. ``unrecorded`` is for ``write_tables``.
+    large folder would hold up each correction. ``unrecorded`` is for ``write_tables``.
     """
     with folder.locked():
         notes = recover(folder)

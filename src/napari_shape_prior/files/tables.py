@@ -29,7 +29,10 @@ def read_table(path: Path) -> list[dict[str, str]]:
             raise ValueError("two of its columns have the same name.")
         for cells in rows[1:]:
             if any(cell and not name for name, cell in zip_longest(rows[0], cells)):
-                raise ValueError(f"the row of {cells[0]!r} has a value in a column with no name.")
+                raise ValueError(
+                    f"the row of {cells[0]!r} has a value in a column with no name. The first row "
+                    "must name all columns, with no title above it."
+                )
     return [
         {name: cell for name, cell in zip_longest(rows[0], cells, fillvalue="") if name}
         for cells in rows[1:]

@@ -51,9 +51,10 @@ class Project:
         if self.folder.names():
             self.review.reload()
         first = next(self.outlined(), None)
-        self.model = self._stored(self.folder.latest(MODEL))
-        if first and not self.model:
-            self.model = model_of(self.folder, first)
+        self._model_path = self.folder.latest(MODEL)
+        self.model = self._stored(self._model_path)
+        if first and not self.model and (model := model_of(self.folder, first)):
+            self.model, self._model_path = model, self.place(first.model)
         self.interim = self._stored(self.folder.path / _INTERIM)
         self.settings = Settings.read(self.folder.path / _SETTINGS) or self._guessed(first)
         if self.folder.path != chosen:
@@ -140,7 +141,7 @@ class Project:
     def keep_model(self, model: Model) -> None:
         with self.folder.locked():
             self.folder.publish_shared([self.folder.draft(SHARED, MODEL, model.save)])
-        self.model = model
+        self.model, self._model_path = model, self.folder.latest(MODEL)
 
     def adopt(self, model: Model) -> None:
         """Take a model from elsewhere. The project's own goes among the backups."""
@@ -158,9 +159,7 @@ class Project:
     ) -> Solver[list[Outcome]]:
         """Segment and measure all images, as ``command`` would."""
         images, settings = self.image_folder, self.settings.layout | options
-        if self.model and not self.folder.latest(MODEL).is_file():
-            self.keep_model(self.model)
-        model = self.model and self.folder.latest(MODEL)
+        model = self._model_path if self.model else None
         return batching(
             images, self.folder.path, model, starts, settings, None, 0, scheduler, self.metadata
         )
@@ -170,7 +169,7 @@ class Project:
         settings = self.settings
         flags = {
             "output": self.folder.path,
-            "model": self.folder.latest(MODEL) if self.model or not starts else None,
+            "model": self._model_path if self.model or not starts else None,
             "starts": starts,
             "names": settings.pattern,
             "table": settings.table and self.place(settings.table),

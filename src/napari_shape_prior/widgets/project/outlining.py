@@ -48,7 +48,7 @@ class Outlining:
         self._pins: dict[int, Array] = {}
         self.kind = page.add(Choice(list(_KINDS.items())), "Images show", "What is to be found.")
         self.kind.activated.connect(lambda: panel.guarded(self._set_kind))
-        self.tools = page.add(Toolbox(panel.viewer, panel.canvas, self._use, self._take))
+        self.tools = page.add(Toolbox(panel, panel.canvas, self._use, self._take))
         self._hint = page.add(QLabel())
         self._hint.setWordWrap(True)
         self.names = page.add(QComboBox(), "Name")

@@ -121,6 +121,7 @@ class Running:
         if self.is_waiting:
             panel.say("The folder will be run as soon as training has ended.")
         else:
+            panel.training.is_on = False  # the model must stay as it is during the run
             panel.start(project.running(*self._arguments()), self._ran)
 
     def _ran(self, outcomes: list[Outcome]) -> None:

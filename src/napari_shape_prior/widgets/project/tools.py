@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from qtpy.QtWidgets import QButtonGroup, QGridLayout, QPushButton, QWidget
 
+from ..panel import Panel
 from .canvas import Canvas
 
 type Positions = list[tuple[float, ...]]
@@ -72,13 +73,13 @@ class Toolbox(QWidget):
 
     def __init__(
         self,
-        viewer: Any,
+        panel: Panel,
         canvas: Canvas,
         used: Callable[[Tool, Positions, bool], object],
         chosen: Callable[[Tool], object],
     ) -> None:
         super().__init__()
-        self._viewer, self._canvas, self._used, self._chosen = viewer, canvas, used, chosen
+        self._panel, self._canvas, self._used, self._chosen = panel, canvas, used, chosen
         self.tool = TOOLS[0]
         self.clicks: Positions = []
         self.buttons: dict[Tool, QPushButton] = {}
@@ -114,14 +115,15 @@ class Toolbox(QWidget):
                 self.take(tool)
 
     def listen(self, is_on: bool) -> None:
-        callbacks = self._viewer.mouse_drag_callbacks
+        callbacks = self._panel.viewer.mouse_drag_callbacks
         if is_on != (self._pressed in callbacks):
             (callbacks.append if is_on else callbacks.remove)(self._pressed)
 
     def _pressed(self, viewer: Any, event: Any) -> Iterator[None]:
         tool, active, camera = self.tool, viewer.layers.selection.active, viewer.scene.camera
         is_editing = active is not None and active.mode != "pan_zoom"
-        if event.button != 1 or viewer.dims.ndisplay != 2 or is_editing or not self._canvas.is_open:
+        is_in_use = self._canvas.is_open and not self._panel.visibleRegion().isEmpty()
+        if event.button != 1 or viewer.dims.ndisplay != 2 or is_editing or not is_in_use:
             return
         began, path, is_stroke = np.array(event.pos), [tuple(event.position)], False
         could_pan, camera.mouse_pan = camera.mouse_pan, camera.mouse_pan and not tool.strokes

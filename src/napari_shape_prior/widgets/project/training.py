@@ -77,6 +77,8 @@ class Training:
         self._panel.say("Training has stopped. Press Train to go on.")
 
     def start(self) -> None:
+        if self._panel.runner.busy:
+            raise ValueError("Still working. Wait, or press Cancel.")
         self._start()
         self.is_on = True
 
