@@ -17,7 +17,7 @@ from scipy import ndimage
 import napari_shape_prior as nsp
 from napari_shape_prior.api.assisting import Assistant
 from napari_shape_prior.compute.core.image import Image
-from napari_shape_prior.compute.core.results import objects_in, union
+from napari_shape_prior.compute.core.results import objects_in, overlapping, union
 from napari_shape_prior.compute.pipeline.editing import split
 from napari_shape_prior.compute.shapes.polygons import rings_of
 from napari_shape_prior.files.images import read_image
@@ -26,7 +26,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tools"))
 
 SETS = ("nuclei", "bacteria")
 PER_IMAGE, CHECKPOINTS = 6, (6, 12, 18, 30)
-GOOD, SPLIT_WELL, MAX_PAIRS = 0.7, 0.7, 20
+GOOD, SPLIT_WELL, MAX_PAIRS, DRAWN_POINTS = 0.7, 0.7, 20, 24
 
 
 def main(setup):
@@ -97,7 +97,8 @@ def from_nothing(name, folder, full_score):
                 began, earlier = time.perf_counter(), training.model
                 user.wait_until(lambda e=earlier: training.model is not e)
                 shown = panel.canvas.outlines.latest
-                user.wait_until(lambda s=shown: panel.canvas.outlines.latest is not s)
+                if training.predicting.busy:  # a finished image gets no prediction
+                    user.wait_until(lambda s=shown: panel.canvas.outlines.latest is not s)
                 updates.append(time.perf_counter() - began)
             if number in CHECKPOINTS:
                 user.wait_until(lambda: not training.busy and not training.predicting.busy)
@@ -115,32 +116,35 @@ def from_nothing(name, folder, full_score):
 
 def mend(user, truth, random):
     """One gesture: on a random mistake, or else to accept an object."""
-    outlines = user.panel.canvas.outlines
-    box = tuple(slice(0, n) for n in truth.shape[1:])
-    done = user.labels("confirmed") > 0
-    truth = [mask for mask in truth if mask.any()]
-    waiting = [mask for mask in truth if done[mask].mean() < 0.5]
-    predicted = [item.within(box) for item in outlines.predicted]
-    anything, mistakes, right = np.any(truth, 0), [], []
-    for mask in predicted:
-        inside = [own for own in waiting if mask[own].mean() > GOOD]
-        if anything[mask].mean() < 1 - GOOD:
-            mistakes.append(("D", user.click, [click_in(mask, random)]))
-        elif len(inside) == 2:
-            mistakes.append(("S", user.click, [click_in(own & mask, random) for own in inside]))
-    for mask in waiting:
-        near = [own for own in predicted if own[mask].any()]
-        pieces = [own for own in near if mask[own].mean() > GOOD]
-        if best := [own for own in near if iou(own, mask) > GOOD]:
-            right.append(("A", user.click, [click_in(best[0], random)]))
-        elif len(pieces) == 2:
-            mistakes.append(("J", user.click, [click_in(own, random) for own in pieces]))
+    predicted, done = user.panel.canvas.outlines.predicted, user.labels("confirmed") > 0
+    box, anything = tuple(slice(0, n) for n in truth.shape[1:]), truth.any(0)
+    waiting = [o for mask in truth for o in objects_in(mask.view(np.uint8))]
+    waiting = [item for item in waiting if done[item.box][item.mask].mean() < 0.5]
+    shared = np.zeros((len(waiting), len(predicted)))
+    for i, j, both in overlapping([*waiting, *predicted]):
+        if i < len(waiting) <= j:
+            shared[i, j - len(waiting)] = both.sum()
+    true, found = ([item.mask.sum() for item in kind] for kind in (waiting, predicted))
+    mistakes, right = [], []
+    for item, column in zip(predicted, shared.T):
+        if anything[item.box][item.mask].mean() < 1 - GOOD:
+            mistakes.append(("D", [item]))
+        elif len(inside := np.flatnonzero(column / true > GOOD)) == 2:
+            mistakes.append(("S", [waiting[k] for k in inside]))
+    for item, size, own in zip(waiting, true, shared):
+        if len(best := np.flatnonzero(own / (size + np.array(found) - own) > GOOD)):
+            right.append(("A", [predicted[best[0]]]))
+        elif len(pieces := np.flatnonzero(own / found > GOOD)) == 2:
+            mistakes.append(("J", [predicted[k] for k in pieces]))
         else:
-            ring = rings_of(0.5 - mask)[0]
-            mistakes.append(("A", user.drag, [ring[:: len(ring) // 40 + 1]]))
-    if options := mistakes or right:
-        key, move, arguments = options[random.integers(len(options))]
-        user.key(key)
-        move(*arguments)
-    else:
+            mistakes.append(("draw", [item]))
+    if not (options := mistakes or right):
         user.key("Shift+Return")
+        return
+    key, items = options[random.integers(len(options))]
+    user.key("A" if key == "draw" else key)
+    if key == "draw":
+        ring = rings_of(0.5 - items[0].within(box))[0]
+        user.drag(ring[:: len(ring) // DRAWN_POINTS + 1])
+    else:
+        user.click(*(click_in(item.within(box), random) for item in items))

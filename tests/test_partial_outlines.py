@@ -52,18 +52,18 @@ def test_one_object_in_each_image_is_no_structure_if_there_are_many_like_it(cell
 
 
 def test_the_user_can_say_that_look_alikes_were_left_out_on_purpose():
-    def with_dim_cells(sample):
-        is_dim = ndimage.grey_dilation(sample.labels, 3) % 4 != 1
-        return np.where(is_dim, 0.6 * (sample.image - 110.0) + 110, sample.image)
+    def with_stripes(sample):
+        is_other = (sample.labels > 0) & (sample.labels % 4 != 1)
+        return sample.image * (1 + 0.1 * is_other * np.sin(np.indices(is_other.shape)[0]))
 
-    images, new = list(map(with_dim_cells, FIELDS)), scenes.cells(100, 192, 14)
+    images, new = list(map(with_stripes, FIELDS)), scenes.cells(100, 192, 14)
     some, everything = (
         nsp.train("manifold", images, SOME, appearance="filters", outlined=outlined)
         for outlined in ("some", "all")
     )
     assert "All objects" in everything.summary
-    counts = [len(nsp.segment(with_dim_cells(new), model).objects) for model in (some, everything)]
-    assert counts[0] > counts[1] + 2
+    counts = [len(nsp.segment(with_stripes(new), model).objects) for model in (some, everything)]
+    assert counts[0] > counts[1] + 4
 
 
 def test_images_with_no_outlines_are_not_background(cells):

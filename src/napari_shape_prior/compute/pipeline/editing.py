@@ -5,6 +5,7 @@ Points are in pixels. A ``prior`` is that of a model's objects, or None if there
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -25,6 +26,9 @@ _INTENSITY_WEIGHTS = (0.0, 0.5, 2.0)
 _PLANE_SHARES = (0.35, 0.5, 0.65)
 """Flat cuts are tried at these shares of the way from one marker to the other."""
 _ELLIPSOID_ROUNDS = 6
+_CENTRAL, _TIE_WEIGHT = 1.5, 0.01
+"""A click counts as central up to this squared radius. The weight was chosen on touching pairs of
+nuclei, bacteria and fibroblasts."""
 _MAX_POINTS = 4000
 """The moments of a part are estimated from about so many of its pixels."""
 _PIXEL_VARIANCE = 1 / 12
@@ -69,7 +73,10 @@ def split(
         in_second[mask] = cut
         return [_plain(item, mask & ~in_second), _plain(item, in_second)]
 
-    best = min(filter(keeps_markers, cuts), key=lambda cut: _cost(positions, cut, image.spacing))
+    best = min(
+        filter(keeps_markers, cuts),
+        key=partial(_cost, positions, np.array([first, second]), image.spacing),
+    )
     if prior is not None:
         shapes = [SignedDistance.of(part, image.spacing) for part in parts_of(best)]
         fitted = match_templates(prior.templates, shapes, None)
@@ -96,9 +103,21 @@ def _moments(positions: Array, spacing: Array) -> tuple[Array, Array]:
     return some.mean(0), np.cov(some.T, ddof=0) + np.diag(_PIXEL_VARIANCE * spacing**2)
 
 
-def _cost(positions: Array, cut: Array, spacing: Array) -> float:
-    """The volume of both parts' moment ellipsoids. An ellipsoid has the least for its own."""
-    return sum(np.linalg.det(_moments(positions[own], spacing)[1]) ** 0.5 for own in (cut, ~cut))
+def _squared_radii(points: Array, centre: Array, covariance: Array) -> Array:
+    """How far out points lie in a moment ellipsoid. In 2D its edge is at 4."""
+    offsets = points - centre
+    return (offsets @ np.linalg.inv(covariance) * offsets).sum(-1)
+
+
+def _cost(positions: Array, clicks: Array, spacing: Array, cut: Array) -> float:
+    """Mainly the volume of both parts' moment ellipsoids, which is least if they are ellipsoids.
+
+    Among cuts that do equally well, the parts are alike in size, and have their clicks well inside.
+    """
+    moments = [_moments(positions[own], spacing) for own in (~cut, cut)]
+    volume = sum(np.linalg.det(covariance) ** 0.5 for _, covariance in moments)
+    off_centre = sum(max(_squared_radii(c, *own) - _CENTRAL, 0) for c, own in zip(clicks, moments))
+    return float(np.log(volume) + _TIE_WEIGHT * (off_centre - np.log(cut.var())))
 
 
 def _by_ellipsoids(positions: Array, cut: Array, spacing: Array) -> Array:
@@ -106,11 +125,8 @@ def _by_ellipsoids(positions: Array, cut: Array, spacing: Array) -> Array:
     for _ in range(_ELLIPSOID_ROUNDS):
         if cut.all() or not cut.any():
             break
-        squares = []
-        for centre, covariance in (_moments(positions[own], spacing) for own in (~cut, cut)):
-            offsets = positions - centre
-            squares.append((offsets @ np.linalg.inv(covariance) * offsets).sum(1))
-        cut = squares[1] < squares[0]
+        first, second = (_moments(positions[own], spacing) for own in (~cut, cut))
+        cut = _squared_radii(positions, *second) < _squared_radii(positions, *first)
     return cut
 
 

@@ -98,7 +98,8 @@ class Recogniser:
         """The likeliest first. Even a familiar object or two may be debris."""
         if self._judge.is_plausible(plain) and (closer := self._to_usual_size(plain)):
             yield closer
-        if has_debris(self.image):
+        is_poor = self._judge.says_little(plain) or not self._judge.is_plausible(plain)
+        if is_poor and has_debris(self.image):
             yield View(ignores_debris=True)
         if plain.is_familiar:
             return

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..core.grid import Box
 from ..core.image import Image
 from ..core.orientation import Reorientation
 from ..core.progress import Progress, Solver, map_progress
-from ..core.results import Result, View
+from ..core.results import Object, Result, View
 from ..core.runtime import Array
 from ..methods.contract import Estimator
 from ..shapes.starts import Start
@@ -19,7 +20,7 @@ from .frame import segment_frame
 
 _DEBRIS_CONTRAST, _MAX_DEBRIS_SHARE = 1 / 3, 0.1
 """What stands out from the median by this share of the greatest contrast may be debris, if it
-covers no more than the second share of the image."""
+covers no more than the second share of the image. An object has no more of it than that."""
 _DEBRIS_MARGIN = 9
 """In pixels: the width of the filter that adds its blurred edge to debris."""
 
@@ -40,28 +41,37 @@ class _Viewed:
         return -pixels if self._view.inverted else pixels
 
 
-def _debris(image: Image) -> tuple[Array, Array, Array]:
-    """An image's survey (patches, channels, *shape), its medians, and where it may show debris."""
-    patches = np.array(image.surveyed().survey)
-    median = np.median(patches, (0, *range(2, patches.ndim)), keepdims=True)
-    contrast = np.abs(patches - median).max(1, keepdims=True)
-    return patches, median, contrast > _DEBRIS_CONTRAST * contrast.max()
+class _Debris:
+    """What stands out most in an image's survey, whose ``patches`` are (n, channels, *shape)."""
+
+    def __init__(self, image: Image) -> None:
+        self._image, self.patches = image, np.array(image.surveyed().survey)
+        self._median = np.median(self.patches, (0, *range(2, self.patches.ndim)), keepdims=True)
+        contrast = self._contrast(self.patches)
+        self._limit = _DEBRIS_CONTRAST * contrast.max()
+        self.mask = contrast > self._limit
+
+    def _contrast(self, patches: Array) -> Array:
+        return np.abs(patches - self._median).max(1, keepdims=True)
+
+    def ignored(self) -> Image:
+        """The image with the intensity range that it would have without the debris."""
+        wide = ndimage.maximum_filter(self.mask, _DEBRIS_MARGIN, axes=range(2, self.mask.ndim))
+        return self._image.with_survey(list(np.where(wide, self._median, self.patches)))
+
+    def covers(self, item: Object) -> bool:
+        contrast = self._contrast(self._image.read(item.box)[0][None])[0, 0]
+        return bool((contrast[item.mask] > self._limit).sum() > _MAX_DEBRIS_SHARE * item.mask.sum())
 
 
 def has_debris(image: Image) -> bool:
     """Whether a few pixels stand out from others that are not all alike."""
-    patches, _, debris = _debris(image)
-    return bool(debris.mean() <= _MAX_DEBRIS_SHARE and patches.var(where=~debris))
-
-
-def _ignoring_debris(image: Image) -> Image:
-    patches, median, debris = _debris(image)
-    debris = ndimage.maximum_filter(debris, _DEBRIS_MARGIN, axes=range(2, debris.ndim))
-    return image.with_survey(list(np.where(debris, median, patches)))
+    debris = _Debris(image)
+    return bool(debris.mask.mean() <= _MAX_DEBRIS_SHARE and debris.patches.var(where=~debris.mask))
 
 
 def in_view(image: Image, view: View) -> Image:
-    image = _ignoring_debris(image) if view.ignores_debris else image
+    image = _Debris(image).ignored() if view.ignores_debris else image
     data = _Viewed(image.data, view) if view.inverted or view.mirrored else image.data
     return replace(image, data=data, spacing=image.spacing / view.magnification)
 
@@ -90,4 +100,8 @@ def segment_in_view(
         return replace(state, preview=preview and (lambda: mirror.result(preview())))
 
     steps = segment_frame(estimator, seen, starts, options, mirror.points(pins) * seen.spacing)
-    return replace(mirror.result((yield from map_progress(steps, restate))), view=view)
+    result = replace(mirror.result((yield from map_progress(steps, restate))), view=view)
+    if not view.ignores_debris:
+        return result
+    debris = _Debris(image)  # clipped as it now is, it may look like any object
+    return replace(result, objects=tuple(filterfalse(debris.covers, result.objects)))
