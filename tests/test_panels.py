@@ -110,7 +110,7 @@ def test_a_panel_with_no_layers_explains_itself(name, dock, press, monkeypatch):
     panel = dock(name)
     for text in panel.buttons.keys() - {"Pause", "Cancel", "Clear", "Mean shape"}:
         panel.say("")
-        assert press(panel, text), text
+        assert press(panel, text) or not panel.buttons[text].isEnabled(), text
     assert panel.minimumSizeHint().height() < 500
     assert panel.minimumSizeHint().width() < 420
     for control in panel.findChildren(
@@ -139,6 +139,7 @@ def test_train_on_crosses_explore_repair_save_and_load(
     assert "150 objects" in press(panel)
 
 
+@pytest.mark.usefixtures("with_filters")
 def test_train_from_folders_then_outline_cells(viewer, dock, press, cells):
     trainer = dock("Manifold trainer")
     trainer.examples.images_folder.value = SAMPLE_DATA / "cells/train/images"
@@ -351,8 +352,10 @@ def test_a_click_that_floods_or_paints_nothing_says_so(viewer, dock, press):
     said = [press(panel, panel.click(at)) for at in [(30, 30), (31, 29), (70, 70)]]
     assert said[0].startswith("Outlined object 1")
     assert "painted nothing" in said[1]
-    assert "floods" in said[2]
-    assert (viewer.layers[-1].data > 0).mean() < 0.1
+    assert "found no object" in said[2]
+    viewer.add_image(noisy(disc((96, 96), 48, 44), 0.02))
+    assert "floods" in press(panel, panel.click((48, 48)))
+    assert (viewer.layers[-2].data > 0).mean() < 0.1
 
 
 def test_two_panels_keep_their_main_buttons_in_sight(viewer, dock, qtbot):

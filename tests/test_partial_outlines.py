@@ -63,7 +63,7 @@ def test_the_user_can_say_that_look_alikes_were_left_out_on_purpose():
     )
     assert "All objects" in everything.summary
     counts = [len(nsp.segment(with_stripes(new), model).objects) for model in (some, everything)]
-    assert counts[0] > counts[1] + 4
+    assert counts[0] > counts[1] == 4
 
 
 def test_images_with_no_outlines_are_not_background(cells):

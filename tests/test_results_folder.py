@@ -501,7 +501,7 @@ def test_a_folder_of_the_first_format_opens_in_review(first_format):
     before = fish.rows()
     image = Opened.of(fish)
     image.finish(image.result.labels, accepted=1)
-    assert [row | {"doubt": 0} for row in fish.rows()] == [row | {"doubt": 0} for row in before]
+    assert fish.rows() == [new | old for new, old in zip(fish.rows(), before, strict=True)]
     assert image.result.objects[0].points.shape == (9, 2)
 
 

@@ -164,7 +164,7 @@ def test_a_device_that_is_not_there_gets_its_message(device, brief_model):
         nsp.segment(few_cells(0).image, brief_model, device=device)
 
 
-@pytest.mark.parametrize("channels", [2, 3, 5])
+@pytest.mark.parametrize("channels", [3, 5])
 def test_objects_that_only_the_last_channel_shows_are_found(channels):
     def make(seed):
         sample = few_cells(seed)

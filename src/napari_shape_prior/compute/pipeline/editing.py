@@ -116,7 +116,9 @@ def _cost(positions: Array, clicks: Array, spacing: Array, cut: Array) -> float:
     """
     moments = [_moments(positions[own], spacing) for own in (~cut, cut)]
     volume = sum(np.linalg.det(covariance) ** 0.5 for _, covariance in moments)
-    off_centre = sum(max(_squared_radii(c, *own) - _CENTRAL, 0) for c, own in zip(clicks, moments))
+    off_centre = sum(
+        np.maximum(_squared_radii(c, *own) - _CENTRAL, 0) for c, own in zip(clicks, moments)
+    )
     return float(np.log(volume) + _TIE_WEIGHT * (off_centre - np.log(cut.var())))
 
 
