@@ -145,7 +145,7 @@ def test_train_from_folders_then_outline_cells(viewer, dock, press, cells):
     trainer.examples.images_folder.value = SAMPLE_DATA / "cells/train/images"
     trainer.examples.labels_folder.value = SAMPLE_DATA / "cells/train/labels"
     press(trainer, "Train")
-    assert trainer.model.body.detector.appearance.weights
+    assert viewer.layers["prediction"].data.max() >= 20
     viewer.open_sample(PLUGIN, "cells")
     added = []
     viewer.layers.events.inserted.connect(lambda event: added.append(event.value.name))

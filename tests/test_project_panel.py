@@ -32,11 +32,11 @@ def images(tmp_path):
 
 @pytest.fixture
 def user(viewer):
-    return Driver(viewer)
+    return Driver(viewer, (1100, 600))  # a small window is drawn sooner
 
 
 def outline(field, label):
-    return rings_of(0.5 - (field.labels == label))[0][::3]
+    return rings_of(0.5 - (field.labels == label))[0][::6]
 
 
 def test_from_nothing_to_a_table_and_on_after_reopening(user, images, viewer):

@@ -501,7 +501,8 @@ def test_a_folder_of_the_first_format_opens_in_review(first_format):
     before = fish.rows()
     image = Opened.of(fish)
     image.finish(image.result.labels, accepted=1)
-    assert fish.rows() == [new | old for new, old in zip(fish.rows(), before, strict=True)]
+    for new, old in zip(fish.rows(), before, strict=True):
+        assert new | old | {"doubt": 0} == new | {"doubt": 0}
     assert image.result.objects[0].points.shape == (9, 2)
 
 

@@ -261,8 +261,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(study, model_file,
     assert contents(tmp_path / "out") == study[1]
 
 
-@pytest.mark.parametrize("flags", [[], ["--clicks"]])
-def test_compare_recommends_a_model_for_touching_cells(tmp_path, flags):
+def test_with_clicks_compare_tries_contours_with_no_model(cells, monkeypatch):
+    monkeypatch.setattr("napari_shape_prior.api.comparing.METHODS", {})
+    comparison = nsp.compare([cells.image] * 2, [cells.labels] * 2, clicks=True)
+    assert set(comparison.table["method"]) == {"level-set, no model", "snake, no model"}
+    assert "from one click in each object" in str(comparison)
+
+
+def test_compare_recommends_a_model_for_touching_cells(tmp_path):
     for part in ("images", "labels"):
         (tmp_path / part).mkdir()
         for seed in range(2):
@@ -277,16 +283,12 @@ def test_compare_recommends_a_model_for_touching_cells(tmp_path, flags):
         tmp_path / "out",
         "--appearance",
         "filters",
-        *flags,
     )
-    assert ("from one click in each" if flags else "with no clicks") in said
-    assert ("no model" in said) == bool(flags)
-    assert "no model" not in said.split("Recommended:")[1]
+    assert "with no clicks" in said
+    assert "no model" not in said
     assert (tmp_path / "out/worst_cases.png").exists()
     assert (tmp_path / "out/comparison.csv").read_text() == "mine"
-    assert len((tmp_path / "out/comparison.new.csv").read_text().splitlines()) == (
-        6 if flags else 4
-    )
+    assert len((tmp_path / "out/comparison.new.csv").read_text().splitlines()) == 4
 
 
 def test_measurements_match_closed_forms():

@@ -18,10 +18,10 @@ class Driver:
     ``seconds`` has, for each gesture, the time from its last mouse event to its result.
     """
 
-    def __init__(self, viewer):
+    def __init__(self, viewer, size=(1440, 900)):
         self.viewer, self.seconds = viewer, []
         self.window = viewer.window._qt_window
-        viewer.window.resize(1440, 900)
+        viewer.window.resize(*size)
         children = self.window.findChildren(QWidget)
         self.canvas = next(w for w in children if type(w).__name__ == "CanvasBackendDesktop")
 

@@ -85,7 +85,7 @@ with tempfile.TemporaryDirectory() as scratch:
     truth = scenes.cells(int(min(images.iterdir()).stem))
     viewer.window.remove_dock_widget(panel)
     viewer.layers.clear()
-    user = Driver(viewer)
+    user = Driver(viewer, (1280, 760))
     panel = user.open(images)
     for label in range(1, 8):
         user.drag(rings_of(0.5 - (truth.labels == label))[0][::3])

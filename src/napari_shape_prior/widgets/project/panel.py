@@ -265,8 +265,9 @@ class ProjectPanel(Panel):
         self.training.stop()
         self.running.is_waiting = False
         self._set_open(False)
-        if self._unwritten.isActive():
+        if self._unwritten.isActive() or self.writing.busy:
             self._unwritten.stop()
+            self.writing.cancel()
             self.guarded(self.project.review.write_files)
         self._project = None
 

@@ -95,8 +95,8 @@ class Training:
     def stop(self) -> None:
         self.is_on = False
         self._timer.stop()
-        self.learning.cancel()
-        self.predicting.cancel()
+        for task in (self.learning, self.predicting, self._loading):
+            task.cancel()
 
     def _say(self, text: str) -> None:
         self.label.setText(" ".join(filter(None, [text, self._score])))
