@@ -26,6 +26,8 @@ _PREDICTED, _CONFIRMED, _REJECTED, _MISSED = "magenta", "lime", "darkred", "oran
 _REJECTED_LABEL = 2**24 - 1
 """For all rejected regions. No object has it, and the graphics card still tells it apart."""
 _CLASS_COLOURS = ("cyan", "orange", "yellow", "dodgerblue", "white", "pink")
+_GREENS = ("lime", "aquamarine", "green", "greenyellow", "lightseagreen")
+"""For confirmed objects with no name, so that those which touch can be told apart."""
 _FILL_OPACITY = 0.3
 _MARK_SIZE = 1 / 70
 """Of the image's longer side."""
@@ -119,6 +121,8 @@ class Canvas:
                 colours[item.label] = _class_colour(item.label - 1)
             elif item.class_name in names:
                 colours[item.label] = _class_colour(names.index(item.class_name))
+            elif colour == _CONFIRMED:
+                colours[item.label] = _GREENS[item.label % len(_GREENS)]
         if colours != layer.metadata.get("colours"):
             layer.metadata["colours"] = colours
             layer.colormap = DirectLabelColormap(color_dict=colours)
