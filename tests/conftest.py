@@ -83,8 +83,8 @@ def cell_model(shared):
 
 @pytest.fixture(scope="session")
 def full_cell_model():
-    """Trained for as many steps as users' models. A short training hardly tells what is hidden."""
-    return trained("manifold", scenes.cells, 4, steps=DEFAULT_STEPS)
+    """Trained as users' models are. A short training hardly tells what is hidden."""
+    return with_whole_batches(scenes.cells, 4, DEFAULT_STEPS)
 
 
 def with_whole_batches(make, count, steps):
