@@ -17,7 +17,7 @@ from scipy import ndimage
 import napari_shape_prior as nsp
 from napari_shape_prior.api.assisting import Assistant
 from napari_shape_prior.compute.core.image import Image
-from napari_shape_prior.compute.core.results import objects_in, overlapping, union
+from napari_shape_prior.compute.core.results import objects_in, overlapping_between, union
 from napari_shape_prior.compute.pipeline.editing import split
 from napari_shape_prior.compute.shapes.polygons import rings_of
 from napari_shape_prior.files.images import read_image
@@ -121,9 +121,8 @@ def mend(user, truth, random):
     waiting = [o for mask in truth for o in objects_in(mask.view(np.uint8))]
     waiting = [item for item in waiting if done[item.box][item.mask].mean() < 0.5]
     shared = np.zeros((len(waiting), len(predicted)))
-    for i, j, both in overlapping([*waiting, *predicted]):
-        if i < len(waiting) <= j:
-            shared[i, j - len(waiting)] = both.sum()
+    for i, j, pixels in overlapping_between(waiting, predicted):
+        shared[i, j] = pixels
     true, found = ([item.mask.sum() for item in kind] for kind in (waiting, predicted))
     mistakes, right = [], []
     for item, column in zip(predicted, shared.T):

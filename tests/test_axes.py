@@ -16,7 +16,7 @@ from napari_shape_prior.api.gathering import gather
 from napari_shape_prior.api.images import Layout
 from napari_shape_prior.compute.core.axes import arranged_affine
 from napari_shape_prior.compute.core.progress import finish
-from napari_shape_prior.layers.writing import adopt, labels_in_layer, paint_in
+from napari_shape_prior.layers.writing import labels_in_layer, paint_in
 
 PLUGIN = "napari-shape-prior"
 BALL = disc((9, 30, 36), (5, 12, 20), 7, (2.5, 1, 1))
@@ -85,7 +85,8 @@ def test_a_result_follows_the_sliders_and_shows_in_each_channel(viewer, reader, 
         viewer.dims.set_point([0, 1], position[:2])
         assert layer.get_value(position, world=True) == BALL[position[0], 12, 20]
         assert layer._slice.image.raw.sum() == BALL[position[0]].sum()
-    paint_in(layer, result.objects, instead_of=1)
+    layer.data[...] = 0
+    paint_in(layer, result.objects)
     assert np.array_equal(labels_in_layer(layer, result), BALL)
     assert np.array_equal(nsp.review(image, layer).labels, BALL)
     layer.save(str(tmp_path / "a.ome.tif"), plugin=PLUGIN)
@@ -123,15 +124,6 @@ def test_a_stack_of_masks_is_not_taken_for_channels():
 def test_labels_that_a_file_calls_channels_are_the_frames_of_a_time_lapse(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", BALL.astype(np.uint8), imagej=True)
     assert np.array_equal(nsp.review(VOLUME, tmp_path / "a.tif", axes="TYX").labels, BALL)
-
-
-def test_a_binary_layer_under_review_shows_its_objects_numbers(viewer):
-    numbered = disc(centre=(20, 20), radius=9) + 2 * disc(centre=(60, 60), radius=9)
-    layer = viewer.add_labels((numbered > 0) * np.uint8(255))
-    adopt(layer, nsp.review(noisy(numbered), layer))
-    assert np.array_equal(layer.data, numbered)
-    layer.undo()
-    assert set(np.unique(layer.data)) == {0, 255}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from scipy.spatial.transform import Rotation
 
 import napari_shape_prior as nsp
 from napari_shape_prior.layers.reading import placement_of
-from napari_shape_prior.layers.writing import adopt
 
 PLUGIN = "napari-shape-prior"
 BALL = disc((9, 30, 36), (5, 12, 20), 7, (2.5, 1, 1)).astype(np.uint8)
@@ -140,7 +139,6 @@ def test_labels_opened_before_their_scan_are_measured_on_it(viewer, saved):
 def test_a_bare_labels_layer_matches_a_scan_voxel_for_voxel(viewer, saved):
     (image,) = viewer.open(saved("scan", scan(SCANS["sagittal"])), plugin=PLUGIN)
     layer = viewer.add_labels(BALL)
-    adopt(layer, nsp.review(image, layer))
     assert np.array_equal(nsp.review(image, layer).labels, BALL)
 
 

@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 from scipy import ndimage
 
-from ..compute.core.results import Object, Result, containers, overlapping, union
+from ..compute.core.results import Object, Result, containers, overlapping_between, union
 from ..files.models import Model
 from ..files.raster import Raster
 from .corrections import on_axes_of
@@ -42,11 +42,10 @@ def beside(
         known = {(item.label, item.frame) for item in confirmed}
         predicted = [item for item in predicted if (item.label, item.frame) not in known]
     met: dict[Object, list[Object]] = defaultdict(list)
-    for first, second, _ in overlapping([*predicted, *users]):
-        if first < len(predicted) <= second:
-            item, other = predicted[first], users[second - len(predicted)]
-            if item.frame == other.frame and not _are_nested(item, other):
-                met[item].append(other)
+    for first, second, _ in overlapping_between(predicted, users):
+        item, other = predicted[first], users[second]
+        if item.frame == other.frame and not _are_nested(item, other):
+            met[item].append(other)
     left = (_remainder(item, met[item]) if item in met else item for item in predicted)
     return [item for item in left if item is not None]
 

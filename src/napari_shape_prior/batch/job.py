@@ -117,17 +117,17 @@ def _perform(job: Job, folder: ResultsFolder) -> Outcome:
         if outcome := _without_segmenting(job, folder, inputs, stamp):
             return outcome
         record, model = _record_of(job, folder), job.recipe.load_model()
-        if _is_partial(folder, record):
+        if is_partial := _is_partial(folder, record):
             image_of(folder, record)  # it may have been replaced since the user outlined it
-            record = _made_with(job, folder, record, inputs, stamp, raster)
-            result = with_confirmed(result, record, raster, model)
         else:
             record = _given_up(folder, record)
-        if result.refused:
+        if result.refused and not is_partial:
             record = replace(record, status="refused", problems=list(result.problems))
             folder.publish(record, [], _kinds_of(record))
             return Outcome(record.title, "refused", result.problems)
         record = _made_with(job, folder, record, inputs, stamp, raster)
+        if is_partial:
+            result = with_confirmed(result, record, raster, model)
         record = replace(record, problems=list(result.problems))
         record, notes = write_result(folder, record, result, model, _kinds_of(record))
     return Outcome(record.title, "done", (*record.problems, *notes))

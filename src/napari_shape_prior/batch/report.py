@@ -26,7 +26,7 @@ _MAX_OVERLAYS = 200
 """Each takes about 100 kB. Of a larger folder, the most doubtful images are shown."""
 
 
-class Report:
+class ReportPage:
     """Takes a folder's records one at a time, and keeps only what the page shows."""
 
     def __init__(self, folder: ResultsFolder) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from ..files.tables import write_table
 from .folder import SHARED, Draft, ResultsFolder
 from .records import Record
-from .report import Report
+from .report import ReportPage
 from .specimens import LANDMARKS, draft_landmarks, specimen_key
 
 MEASUREMENTS = "measurements.csv"
@@ -81,7 +81,7 @@ def write_tables(folder: ResultsFolder, unrecorded: Sequence[dict[str, Any]] = (
     """
     # Each record is read once, since another run may change it. Rows wait on disk, not in memory.
     columns, given = dict.fromkeys(["image", "label"]), dict.fromkeys(["image"])
-    images, landmarks, report = [], {}, Report(folder)
+    images, landmarks, report = [], {}, ReportPage(folder)
     with TemporaryFile("w+", encoding="ascii") as spool:
         for record in (record for record in folder.records() if not record.missing):
             rows = _object_rows(record) if record.is_listed else []

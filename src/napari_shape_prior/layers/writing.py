@@ -260,37 +260,16 @@ def with_points(result: Result, points: Array) -> Result:
     )
 
 
-def adopt(layer: Any, result: Result) -> None:
-    """Make a user's Labels layer that of the result which was read from it.
-
-    Where reading gave other values, as for the objects of a binary mask, the layer is repainted,
-    in one step that can be undone.
-    """
-    layer.metadata[RESULT] = result
-    shown = labels_in_layer(layer, result)
-    if shown.shape != result.labels.shape or set(np.unique(shown)) == set(np.unique(result.labels)):
-        return
-    if result.labels.max() > np.iinfo(layer.data.dtype).max:
-        layer.data = layer.data.astype(result.labels.dtype)
-    values = _pixels_along(result, result.labels, _axes_in(layer, result))
-    values = np.broadcast_to(values, layer.data.shape)
-    changed = np.nonzero(values != layer.data)
-    layer.data_setitem(changed, values[changed].astype(layer.data.dtype))
-
-
-def paint_in(layer: Any, objects: Sequence[Object], instead_of: int = 0) -> None:
+def paint_in(layer: Any, objects: Sequence[Object]) -> None:
     """Add objects to a Labels layer, on its empty pixels only, in one step that can be undone."""
     result = layer.metadata.get(RESULT)
     with layer.block_history():
-        if instead_of:
-            layer.data_setitem(np.nonzero(layer.data == instead_of), 0)
         for item in objects:
             pixels = np.argwhere(item.mask) + bounds(item.box)[0]
             pixels = points_in_layer(layer, result, item, pixels).astype(int)
             layer.data_setitem(tuple(pixels[layer.data[tuple(pixels.T)] == 0].T), item.label)
     if result:
-        kept = (*(item for item in result.objects if item.label != instead_of), *objects)
-        layer.metadata[RESULT] = replace(result, objects=kept)
+        layer.metadata[RESULT] = replace(result, objects=(*result.objects, *objects))
         layer.features = features_of(layer.metadata[RESULT])
 
 

@@ -21,7 +21,7 @@ from ..batch.run import batching
 from ..compute.core.progress import Solver
 from ..files.models import Model, load
 from ..files.raster import Series
-from .settings import Settings
+from .settings import ProjectSettings
 
 MODEL = "model.shapeprior"
 _SETTINGS, _INTERIM = "records/project/settings.json", "records/project/interim.shapeprior"
@@ -56,7 +56,7 @@ class Project:
         if first and not self.model and (model := model_of(self.folder, first)):
             self.model, self._model_path = model, self.place(first.model)
         self.interim = self._stored(self.folder.path / _INTERIM)
-        self.settings = Settings.read(self.folder.path / _SETTINGS) or self._guessed(first)
+        self.settings = ProjectSettings.read(self.folder.path / _SETTINGS) or self._guessed(first)
         if self.folder.path != chosen:
             self.settings.images = self.folder.relative(chosen)
         elif first and not self.image_folder.is_dir():  # the project has moved
@@ -71,12 +71,12 @@ class Project:
             self.review.notes.append(str(error))
             return None
 
-    def _guessed(self, first: Record | None) -> Settings:
+    def _guessed(self, first: Record | None) -> ProjectSettings:
         """Those of a new project, or of a results folder that a batch wrote."""
         if first is None:
-            return Settings("")
+            return ProjectSettings("")
         layout = {name: first.settings[name] for name in LAYOUT if name in first.settings}
-        settings = Settings(self.folder.relative(Path(first.image).parent), layout=layout)
+        settings = ProjectSettings(self.folder.relative(Path(first.image).parent), layout=layout)
         if self.model:
             _follow(settings, self.model)
         return settings
@@ -86,7 +86,7 @@ class Project:
         if not self.settings.images or not images.is_dir():
             raise ValueError(
                 f"The images of {self.folder.path} are not where they were. Choose their folder "
-                "for Images, and this one for Results."
+                "as Folder, and then this one as Results, on the Settings page."
             )
         jobs = jobs_for(images, self.folder.path, Recipe(None, "", {}, ""), None, None)
         jobs = with_known_spelling(jobs, self.folder.names())
@@ -183,7 +183,7 @@ class Project:
         return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def _follow(settings: Settings, model: Model) -> None:
+def _follow(settings: ProjectSettings, model: Model) -> None:
     """Take from a model what kind of objects the images show, and their names."""
     settings.kind = "structures" if model.structures else "instances"
     if model.body.gives_landmarks:

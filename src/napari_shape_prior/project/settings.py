@@ -12,7 +12,7 @@ type Kind = Literal["instances", "structures", "landmarks"]
 
 
 @dataclass
-class Settings:
+class ProjectSettings:
     """Paths are as seen from the project's folder, and empty if there are none.
 
     kind
@@ -43,7 +43,7 @@ class Settings:
     examples: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, path: Path) -> Settings | None:
+    def read(cls, path: Path) -> ProjectSettings | None:
         """None if the file is missing or damaged."""
         stored = read_json(path)
         if "images" not in stored:

@@ -6,8 +6,24 @@ from typing import Any
 import numpy as np
 from qtpy.QtWidgets import QCheckBox
 
+from ..compute.core.runtime import Array
 from ..compute.shapes.polygons import Outline
 from ..layers.reading import Drawing, axes_labelled
+
+_CLICK_PIXELS = 4
+"""On the screen. A mouse that moves further has made a stroke."""
+
+
+def is_free_press(viewer: Any, event: Any) -> bool:
+    """Whether it is the left button, in a slice, and no tool of napari's own has a use for it."""
+    active = viewer.layers.selection.active
+    is_editing = active is not None and active.mode != "pan_zoom"
+    return event.button == 1 and viewer.dims.ndisplay == 2 and not is_editing
+
+
+def has_moved(event: Any, began: Array) -> bool:
+    """Whether the mouse is too far from where it was pressed for that to be a click."""
+    return bool(np.abs(np.array(event.pos) - began).max() >= _CLICK_PIXELS)
 
 
 class ClickMode(QCheckBox):
@@ -30,17 +46,13 @@ class ClickMode(QCheckBox):
             layer.mode = "pan_zoom"
 
     def _pressed(self, viewer: Any, event: Any) -> Iterator[None]:
+        if not is_free_press(viewer, event):
+            return
         began, position = np.array(event.pos), tuple(event.position)
         yield
         while event.type == "mouse_move":
             yield
-        active = viewer.layers.selection.active
-        editing = active is not None and active.mode != "pan_zoom"
-        if (
-            np.abs(np.array(event.pos) - began).max() < 4
-            and viewer.dims.ndisplay == 2
-            and not editing
-        ):
+        if not has_moved(event, began):
             self._clicked_at(position)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from qtpy.QtWidgets import QFileDialog
 
+from ..api.images import Layout
 from ..api.opening import as_raster
 from ..api.pairing import paired
 from ..api.segmenting import segmenting
@@ -15,6 +16,7 @@ from ..compute.core.progress import Solver, as_one_step, as_solver
 from ..compute.core.results import Result
 from ..compute.methods.registry import METHODS
 from ..files.models import SUFFIX, Model, load
+from ..files.raster import Raster
 from ..layers.reading import DERIVED, MODEL
 from ..layers.writing import add_layer, add_result, model_layer
 from .controls import LayerChoice, Settings, file_to_write, side_by_side
@@ -105,29 +107,40 @@ class ModelPanel(Panel):
     def _train(self) -> None:
         pairs, skipped = paired(*self.examples.value)
         layout, options = self.training.layout, self.training.options
-        image = pairs[0][0]
         is_file = self.examples.currentIndex() == 1
 
-        def solver() -> Solver[tuple[Model, Any, Result | None]]:
+        def solver() -> Solver[Model]:
             model = yield from training(self.method, pairs, skipped, layout, options)
             import_module("matplotlib.figure")  # so that showing the model stalls the window less
-            if image is None:
-                return model, None, None
-            raster = as_raster(image)
-            steps = segmenting(raster, model, None, None, layout, None, {})
-            return model, raster, (yield from as_one_step(steps, "Trying it on an example", 1))
+            return model
 
-        def done(found: tuple[Model, Any, Result | None]) -> None:
-            model, raster, result = found
-            if result is not None and result.objects:
-                if is_file:
-                    data, attributes, kind = raster_layer(raster, False, layout)
-                    name = f"example {attributes['name']}"
-                    add_layer(self.viewer, (data, attributes | {"name": name}, kind))
-                for layer in add_result(self.viewer, result, "prediction"):
-                    layer.metadata[DERIVED] = True  # so that it is never taken for an example
+        def done(model: Model) -> None:
             self.add_model(model)
             self.models.value.metadata[EXAMPLE_IMAGES] = [image for image, _ in pairs]
             self.pages.setCurrentIndex(min(1, self.pages.count() - 1))
+            if (image := pairs[0][0]) is not None:
+                self._predict_example(model, image, layout, is_file)
+
+        self.start(solver(), done)
+
+    def _predict_example(self, model: Model, image: Any, layout: Layout, is_file: bool) -> None:
+        """A run of its own, so that an error or Cancel leaves the model in the viewer."""
+
+        def solver() -> Solver[tuple[Raster, Result]]:
+            raster = as_raster(image)
+            steps = segmenting(raster, model, None, None, layout, None, {})
+            return raster, (yield from as_one_step(steps, "Trying it on an example", 1))
+
+        def done(found: tuple[Raster, Result]) -> None:
+            raster, result = found
+            self.say(model.summary)
+            if not result.objects:
+                return
+            if is_file:
+                data, attributes, kind = raster_layer(raster, False, layout)
+                name = f"example {attributes['name']}"
+                add_layer(self.viewer, (data, attributes | {"name": name}, kind))
+            for layer in add_result(self.viewer, result, "prediction"):
+                layer.metadata[DERIVED] = True  # so that it is never taken for an example
 
         self.start(solver(), done)

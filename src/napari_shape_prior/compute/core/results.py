@@ -138,13 +138,18 @@ def overlapping(objects: Sequence[Object]) -> Iterator[tuple[int, int, Array]]:
             yield i, j, both
 
 
+def overlapping_between(
+    first: Sequence[Object], second: Sequence[Object]
+) -> Iterator[tuple[int, int, int]]:
+    """The pairs that share pixels: an index into each of two lists, and the number of pixels."""
+    for i, j, both in overlapping([*first, *second]):
+        if i < len(first) <= j:
+            yield i, j - len(first), int(both.sum())
+
+
 def best_overlaps(before: Sequence[Object], after: Sequence[Object]) -> dict[int, int]:
     """Match two lists one to one, most shared pixels first: each index of ``after`` to its own."""
-    pairs = [
-        (int(both.sum()), j - len(before), i)
-        for i, j, both in overlapping([*before, *after])
-        if i < len(before) <= j
-    ]
+    pairs = [(shared, j, i) for i, j, shared in overlapping_between(before, after)]
     matches: dict[int, int] = {}
     taken = set()
     for _, later, earlier in sorted(pairs, reverse=True):

@@ -12,11 +12,10 @@ from ..core.results import Object, Result, objects_in
 from ..shapes.starts import click
 from .detector import predict
 from .model import Detector
+from .proposals import MIN_CORE
 
 _MIN_PROBABILITY = 0.1
 """Of being in an object's core. Edges of objects that were found stay below it."""
-_MIN_CORE = 0.15
-"""Of the least volume of an object."""
 _MAX_PIXELS = 30_000_000
 """A larger image would not fit in memory at once, and is not searched."""
 
@@ -35,7 +34,7 @@ def likely_missed(
         pixels = grid.part(region.box).positions()[region.mask] / image.spacing
         pixels = np.clip(np.round(pixels), 0, np.array(image.shape) - 1).astype(int)
         free = ~outlined[tuple(pixels.T)]
-        is_large = free.sum() * grid.step.prod() > _MIN_CORE * maps.object_class.min_volume
+        is_large = free.sum() * grid.step.prod() > MIN_CORE * maps.object_class.min_volume
         if is_large and free.mean() > 0.5:
             probability = core[region.box][region.mask] * free
             place = click(0, pixels[probability.argmax()], image.shape)

@@ -19,7 +19,7 @@ _FLOW_STEP = 1.0
 """In core margins. In all its steps, a pixel can travel half the length of a very thin object."""
 _SINK_WIDTH = 0.8
 """In core margins. Pixels that come to rest this close together belong to one object."""
-_MIN_CORE = 0.15
+MIN_CORE = 0.15
 """Of the least volume of an object."""
 _COMPACTNESS = 0.1
 _USUAL_CERTAINTY, _MAX_CERTAINTY = 0.62, 1.15
@@ -41,7 +41,7 @@ def propose(
         labels = follow_flows(prediction.flows, inside, grid.step, margin)
     else:
         cores = ndimage.label(prediction.core[index] > 0)[0]
-        cores = without_small(cores, _MIN_CORE * object_class.min_volume / pixel, clicks)
+        cores = without_small(cores, MIN_CORE * object_class.min_volume / pixel, clicks)
         labels = flood(prediction.inside[index], prediction.core[index], cores, margin / grid.step)
     return objects_in(without_small(labels, object_class.min_volume / pixel, clicks))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..core.examples import Example
-from ..core.results import Object, containers, overlapping, union
+from ..core.results import Object, containers, overlapping_between, union
 
 _MIN_NESTED = 0.7
 """A class is one of parts if this share of its objects lies within objects of other classes."""
@@ -43,12 +43,11 @@ def linked_parts(wholes: Sequence[Object], parts: Sequence[Object], base: int) -
     The largest part of object k gets the label ``base + k``, the next ``2 * base + k``, and so on.
     """
     owned: dict[int, Object] = {}  # each part, cut to its whole and with that one's label
-    for first, second, shared in overlapping([*wholes, *parts]):
-        if first < len(wholes) <= second:
-            whole, part = wholes[first], parts[second - len(wholes)]
-            if shared.sum() > _MIN_LINKED * part.mask.sum():
-                inside = part.mask & whole.within(part.box)
-                owned[second] = replace(part, label=whole.label, mask=inside)
+    for first, second, shared in overlapping_between(wholes, parts):
+        whole, part = wholes[first], parts[second]
+        if shared > _MIN_LINKED * part.mask.sum():
+            inside = part.mask & whole.within(part.box)
+            owned[second] = replace(part, label=whole.label, mask=inside)
     taken: Counter[int] = Counter()
     linked = []
     for part in sorted(owned.values(), key=lambda item: -item.mask.sum()):

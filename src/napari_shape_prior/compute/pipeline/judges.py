@@ -45,7 +45,7 @@ that it needs rises with the whole image's distance from the examples, through t
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class ViewTrial:
     """A result in one view. ``merit`` says how much of the image it explains, and how well.
 
     ``support`` is that of a typical object. ``size`` is their ``typical_size`` if that is unusual.
@@ -69,11 +69,11 @@ class Judge(ABC):
     starts: int | None
     is_calibrated: bool
 
-    def trial(self, image: Image, result: Result) -> Trial:
+    def trial(self, image: Image, result: Result) -> ViewTrial:
         """For a result in the image, or in a part of it."""
         objects = [item for item in result.objects if item.mask.any()]
         if not objects:
-            return Trial(result)
+            return ViewTrial(result)
         supports = np.array([self.familiar.scale.relative(item) for item in objects])
         trial = self._by_support(result, objects, supports)
         whole = [item for item in objects if not item.is_truncated(image.shape)]
@@ -86,19 +86,19 @@ class Judge(ABC):
         return replace(trial, merit=trial.merit / excess, is_familiar=False, size=size)
 
     @abstractmethod
-    def _by_support(self, result: Result, objects: Sequence[Object], supports: Array) -> Trial:
+    def _by_support(self, result: Result, objects: Sequence[Object], supports: Array) -> ViewTrial:
         """The trial, whatever the size of its objects."""
 
     @abstractmethod
-    def is_acceptable(self, trial: Trial) -> bool:
+    def is_acceptable(self, trial: ViewTrial) -> bool:
         """Whether the image need not be refused."""
 
     @abstractmethod
-    def is_plausible(self, trial: Trial) -> bool:
+    def is_plausible(self, trial: ViewTrial) -> bool:
         """Whether a view is good enough to stand in for the plain one."""
 
     @abstractmethod
-    def says_little(self, trial: Trial) -> bool:
+    def says_little(self, trial: ViewTrial) -> bool:
         """Whether there are too few objects to judge the image by."""
 
     @property
@@ -113,7 +113,7 @@ class Judge(ABC):
 
 
 class InstanceJudge(Judge):
-    def _by_support(self, result: Result, objects: Sequence[Object], supports: Array) -> Trial:
+    def _by_support(self, result: Result, objects: Sequence[Object], supports: Array) -> ViewTrial:
         # They count by their boundaries, so that a group explains more than its outer edge.
         boundaries = np.array([item.mask.sum() for item in objects]) ** (1 - 1 / self.image.ndim)
         weights = boundaries if self.starts is None else np.ones(len(objects))
@@ -122,16 +122,18 @@ class InstanceJudge(Judge):
         worth = np.clip(supports - _NO_MERIT, 0, 1 - _NO_MERIT) / np.maximum(odd, 1) ** 2
         is_typical = np.average(odd, weights=weights) <= _MAX_ATYPICALITY
         usual = _FAMILIAR_RANGE[1] if self.starts is None else _PLAUSIBLE
-        return Trial(result, support, float(weights @ worth), bool(is_typical and support >= usual))
+        return ViewTrial(
+            result, support, float(weights @ worth), bool(is_typical and support >= usual)
+        )
 
-    def is_acceptable(self, trial: Trial) -> bool:
+    def is_acceptable(self, trial: ViewTrial) -> bool:
         least = _FOREIGN if self.starts is None else _FOREIGN_WITH_STARTS
         return trial.support >= least or self.says_little(trial)
 
-    def is_plausible(self, trial: Trial) -> bool:
+    def is_plausible(self, trial: ViewTrial) -> bool:
         return trial.support >= _PLAUSIBLE
 
-    def says_little(self, trial: Trial) -> bool:
+    def says_little(self, trial: ViewTrial) -> bool:
         return (len(trial.result.objects) if self.starts is None else self.starts) < _MIN_INSTANCES
 
     @property
@@ -144,12 +146,12 @@ class InstanceJudge(Judge):
 
 
 class StructureJudge(Judge):
-    def _by_support(self, result: Result, objects: Sequence[Object], supports: Array) -> Trial:
+    def _by_support(self, result: Result, objects: Sequence[Object], supports: Array) -> ViewTrial:
         wanted = self.familiar.structures if self.starts is None else self.starts
         supports = np.r_[supports, np.zeros(max(wanted - len(objects), 0))]  # for missing ones
         usual = np.clip(1 - _DEVIATIONS * self.familiar.scale.spread, *_FAMILIAR_RANGE)
         merit = float(supports.mean())
-        return Trial(result, float(np.median(supports)), merit, bool(merit >= usual))
+        return ViewTrial(result, float(np.median(supports)), merit, bool(merit >= usual))
 
     @cached_property
     def _least_support(self) -> float:
@@ -157,14 +159,14 @@ class StructureJudge(Judge):
         limits = _STRUCTURE_SUPPORTS if self.starts is None else _SUPPORTS_WITH_STARTS
         return float(np.interp(self.familiar.resemblance.distance(self.image), _DISTANCES, limits))
 
-    def is_acceptable(self, trial: Trial) -> bool:
+    def is_acceptable(self, trial: ViewTrial) -> bool:
         """The first test spares reading the whole image."""
         return trial.support >= _STRUCTURE_SUPPORTS[-1] or trial.support >= self._least_support
 
-    def is_plausible(self, trial: Trial) -> bool:
+    def is_plausible(self, trial: ViewTrial) -> bool:
         return self.is_acceptable(trial)
 
-    def says_little(self, trial: Trial) -> bool:
+    def says_little(self, trial: ViewTrial) -> bool:
         return False
 
     @property

@@ -21,7 +21,7 @@ from ..core.runtime import Array
 from ..methods.contract import Estimator
 from ..shapes.starts import Start
 from .familiarity import Familiarity
-from .judges import InstanceJudge, Judge, StructureJudge, Trial
+from .judges import InstanceJudge, Judge, StructureJudge, ViewTrial
 from .tiles import cropped
 from .views import has_debris, segment_in_view
 
@@ -64,7 +64,7 @@ class Recogniser:
         count = None if self.starts is None else len(self.starts)
         return kind(self.familiar, self.image, count, self.is_calibrated)
 
-    def _best(self, plain: Trial) -> Solver[Trial]:
+    def _best(self, plain: ViewTrial) -> Solver[ViewTrial]:
         """Views are compared on a part of the image and with quick options, if that saves time."""
         part, quick = self._part(), self.estimator.quick(self.options)
         is_exact = part is self.image and quick == self.options
@@ -86,7 +86,7 @@ class Recogniser:
         )
         return best if is_sure and best.merit > plain.merit else plain
 
-    def _refined(self, image: Image, view: View, options: Options) -> Solver[Trial]:
+    def _refined(self, image: Image, view: View, options: Options) -> Solver[ViewTrial]:
         """A view, or a nearby one in which the objects that it shows have their usual size."""
         trial = yield from self._tried(image, view, options)
         if self._judge.is_plausible(trial) and (closer := self._to_usual_size(trial)):
@@ -94,7 +94,7 @@ class Recogniser:
             return max(trial, again, key=lambda one: one.merit)
         return trial
 
-    def _views(self, plain: Trial) -> Iterator[View]:
+    def _views(self, plain: ViewTrial) -> Iterator[View]:
         """The likeliest first. Even a familiar object or two may be debris."""
         if self._judge.is_plausible(plain) and (closer := self._to_usual_size(plain)):
             yield closer
@@ -107,7 +107,7 @@ class Recogniser:
         yield from () if self.is_calibrated else map(View, _MAGNIFICATIONS)
         yield from self._judge.mirrorings
 
-    def _to_usual_size(self, trial: Trial) -> View | None:
+    def _to_usual_size(self, trial: ViewTrial) -> View | None:
         if trial.size is None:
             return None
         view = trial.result.view
@@ -124,7 +124,7 @@ class Recogniser:
         half = middle / excess ** (1 / image.ndim)
         return cropped(image, box_between(middle - half, middle + half, image.shape))
 
-    def _tried(self, image: Image, view: View, options: Options) -> Solver[Trial]:
+    def _tried(self, image: Image, view: View, options: Options) -> Solver[ViewTrial]:
         try:
             result = yield from segment_in_view(
                 self.estimator, image, self.starts, options, self.pins, view

@@ -101,7 +101,7 @@ def segment_in_view(
 
     steps = segment_frame(estimator, seen, starts, options, mirror.points(pins) * seen.spacing)
     result = replace(mirror.result((yield from map_progress(steps, restate))), view=view)
-    if not view.ignores_debris:
+    if not view.ignores_debris or starts is not None:
         return result
     debris = _Debris(image)  # clipped as it now is, it may look like any object
     return replace(result, objects=tuple(filterfalse(debris.covers, result.objects)))

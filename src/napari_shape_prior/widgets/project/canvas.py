@@ -21,6 +21,7 @@ from ...layers.writing import (
     points_in_layer,
 )
 from ...project.outlines import Outlines
+from ...project.suggestions import Entry
 
 _PREDICTED, _CONFIRMED, _REJECTED, _MISSED = "magenta", "lime", "darkred", "orange"
 _REJECTED_LABEL = 2**24 - 1
@@ -36,11 +37,15 @@ _RING_SIZE, _SEEN_OBJECTS = 1.35, 5
 
 
 class Canvas:
-    """Predictions are lines, and confirmed objects are filled. ``painted`` hears of the brush."""
+    """Predictions are lines, and confirmed objects are filled. ``painted`` hears of the brush.
+
+    ``marked`` is the review list's entry for the object that has a ring around it.
+    """
 
     def __init__(self, viewer: Any, painted: Callable[[], object]) -> None:
         self._viewer, self._painted = viewer, painted
         self.layers: dict[str, Any] = {}
+        self.marked: Entry | None = None
         self._outlines: Outlines | None = None
         self._confirmed_labels: Array = np.empty(0)
 
@@ -58,7 +63,7 @@ class Canvas:
         for layer in self.layers.values():
             if layer in self._viewer.layers:
                 self._viewer.layers.remove(layer)
-        self.layers, self._outlines = {}, None
+        self.layers, self._outlines, self.marked = {}, None, None
 
     def show(self, outlines: Outlines, names: Sequence[str]) -> None:
         """``names`` are those of the classes, in the order of their colours."""
@@ -67,9 +72,12 @@ class Canvas:
         if not (is_same and all(layer in self._viewer.layers for layer in self.layers.values())):
             self.close()
             self._add_layers(outlines)
+            earlier = None
         self._outlines = outlines
         self._fill("predicted", outlines.predicted, _PREDICTED, names, outlines.item.rejected)
-        self._confirmed_labels = self._fill("confirmed", outlines.confirmed, _CONFIRMED, names)
+        # A prediction may arrive in the middle of a stroke of the brush, and must not erase it.
+        if earlier is None or earlier.item is not outlines.item:
+            self._confirmed_labels = self._fill("confirmed", outlines.confirmed, _CONFIRMED, names)
         self._show_marks()
 
     def _add_layers(self, outlines: Outlines) -> None:
@@ -182,7 +190,7 @@ class Canvas:
 
     def trace(self, world: Sequence[Sequence[float]] = ()) -> None:
         """Show where the mouse has been in a gesture that is not finished."""
-        layer = self.layers["pointer"]
+        layer, self.marked = self.layers["pointer"], None
         points = np.array([layer.world_to_data(position) for position in world])
         self._point(points.reshape(-1, layer.ndim), self._size / 3, "yellow")
 
@@ -195,9 +203,9 @@ class Canvas:
             layer.border_width = min(self._size / 5 / size, 1)
         layer.editable = False
 
-    def look_at(self, item: Object) -> None:
+    def look_at(self, item: Object, entry: Entry | None = None) -> None:
         """Put a ring around an object, and bring it to the middle of the view."""
-        viewer, layer = self._viewer, self.layers["pointer"]
+        viewer, layer, self.marked = self._viewer, self.layers["pointer"], entry
         middle = self._placed(item, _middle(item)[None])
         diameter = max(float(np.hypot(*item.mask.shape[-2:])), 4 * self._size)
         self._point(middle, _RING_SIZE * diameter, "transparent")

@@ -1,6 +1,7 @@
 """The page on which the user outlines and corrects an image, and reviews its objects."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -37,12 +38,11 @@ _KINDS = {
 
 
 class Outlining:
-    """``entries`` are the rows of the review list, and ``chosen`` is the one that is marked."""
+    """``entries`` are the rows of the review list."""
 
     def __init__(self, panel: ProjectPanel, page: Page) -> None:
         self._panel, self._canvas = panel, panel.canvas
         self.entries: list[Entry] = []
-        self.chosen: Entry | None = None
         self._others: list[Entry] = []
         self._seen: set[tuple[object, ...]] = set()
         self._pins: dict[int, Array] = {}
@@ -117,7 +117,7 @@ class Outlining:
         project.save_settings()
         self.restore()
         self._panel.training.restore()
-        self._panel.show_item(self._canvas.outlines.item)
+        self._panel.show_item(replace(self._canvas.outlines.item))  # anew, in that kind's colours
 
     def _take(self, tool: Tool) -> None:
         self._hint.setText(tool.help)
@@ -187,10 +187,11 @@ class Outlining:
 
     def _settle(self, accept: bool) -> None:
         """Accept or reject the marked object, and go on to the next."""
-        entry = self.chosen
+        entry = self._canvas.marked
         if entry is None or (item := object_of(entry, self._canvas.outlines)) is None:
             raise ValueError("No object is marked. Choose a row, or press Next doubt.")
         gestures = self._gestures(entry.frame)
+        self._canvas.trace()
         if entry.state == MISSED:
             self._panel.change(partial(gestures.add if accept else gestures.not_here, entry.pixel))
         else:
@@ -216,9 +217,8 @@ class Outlining:
         if entry.name != self._canvas.outlines.item.record.name:
             panel.go_to(panel.project.index_of(entry.name), partial(self._look_at, entry))
         elif item := object_of(entry, self._canvas.outlines):
-            self.chosen = entry
             self._seen.add(entry.place)
-            self._canvas.look_at(item)
+            self._canvas.look_at(item, entry)
             self.paint_next(item if item in self._canvas.outlines.confirmed else None)
 
     def paint_next(self, item: Object | None) -> None:

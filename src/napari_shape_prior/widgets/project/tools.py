@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from qtpy.QtWidgets import QButtonGroup, QGridLayout, QPushButton, QWidget
 
+from ..clicking import has_moved, is_free_press
 from ..panel import Panel
 from .canvas import Canvas
 
 type Positions = list[tuple[float, ...]]
 
-_CLICK_PIXELS = 4
-"""On the screen. A mouse that moves further has made a stroke."""
 _COLUMNS = 3
 
 
@@ -120,10 +119,9 @@ class Toolbox(QWidget):
             (callbacks.append if is_on else callbacks.remove)(self._pressed)
 
     def _pressed(self, viewer: Any, event: Any) -> Iterator[None]:
-        tool, active, camera = self.tool, viewer.layers.selection.active, viewer.scene.camera
-        is_editing = active is not None and active.mode != "pan_zoom"
+        tool, camera = self.tool, viewer.scene.camera
         is_in_use = self._canvas.is_open and not self._panel.visibleRegion().isEmpty()
-        if event.button != 1 or viewer.dims.ndisplay != 2 or is_editing or not is_in_use:
+        if not (is_in_use and is_free_press(viewer, event)):
             return
         began, path, is_stroke = np.array(event.pos), [tuple(event.position)], False
         could_pan, camera.mouse_pan = camera.mouse_pan, camera.mouse_pan and not tool.strokes
@@ -131,7 +129,7 @@ class Toolbox(QWidget):
             yield
             while event.type == "mouse_move":
                 path.append(tuple(event.position))
-                is_stroke |= np.abs(np.array(event.pos) - began).max() >= _CLICK_PIXELS
+                is_stroke |= has_moved(event, began)
                 if is_stroke and tool.strokes:
                     self._canvas.trace(path)
                 yield
