@@ -11,7 +11,11 @@ from helpers import trained
 from hypothesis import HealthCheck, settings
 
 import napari_shape_prior as nsp
-from napari_shape_prior.compute.core.options import AppearanceOptions, ManifoldOptions
+from napari_shape_prior.compute.core.options import (
+    AppearanceOptions,
+    AsmTrainingOptions,
+    ManifoldOptions,
+)
 from napari_shape_prior.samples import scenes, shapes
 
 # PyTorch's threads are very slow when they share their cores with another test process.
@@ -38,9 +42,9 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def set_default(patch, name, value):
+def set_default(patch, name, value, kinds=(AppearanceOptions, ManifoldOptions, AsmTrainingOptions)):
     """Scripts and commands get the constructor's default, and panels show the field's."""
-    for kind in (AppearanceOptions, ManifoldOptions):
+    for kind in kinds:
         patch.setitem(kind.__init__.__kwdefaults__, name, value)
         patch.setattr(next(f for f in fields(kind) if f.name == name), "default", value)
 
@@ -50,6 +54,7 @@ def short_training():
     """A network of the default length takes a minute or two."""
     with pytest.MonkeyPatch.context() as patch:
         set_default(patch, "steps", FEW_STEPS)
+        set_default(patch, "appearance", "filters", [AsmTrainingOptions])
         patch.setattr(network_training, "_BATCH_PIXELS", DEFAULT_BATCH // 2)
         yield
 

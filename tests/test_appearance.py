@@ -6,6 +6,7 @@ import torch
 from helpers import disc, matched, noisy
 from scipy import ndimage
 from scipy.spatial import KDTree
+from sklearn.neural_network import MLPClassifier
 
 from napari_shape_prior.compute.appearance import augmentation, pyramid
 from napari_shape_prior.compute.appearance.annotations import (
@@ -14,6 +15,11 @@ from napari_shape_prior.compute.appearance.annotations import (
     core_margin,
 )
 from napari_shape_prior.compute.appearance.augmentation import CropSampler
+from napari_shape_prior.compute.appearance.backpropagation import (
+    LEARNING_RATE,
+    WEIGHT_DECAY,
+    Perceptron,
+)
 from napari_shape_prior.compute.appearance.muon import Muon, orthogonalised
 from napari_shape_prior.compute.appearance.network import NetworkGeometry
 from napari_shape_prior.compute.appearance.normalisation import with_typical_range
@@ -215,3 +221,16 @@ def test_short_flows_make_a_proposal_uncertain():
     unsure, sure = (certainty_of(region, prediction_of(cell, 0 * cell, f)) for f in (0.31, 0.9))
     assert unsure == pytest.approx(0.5, abs=0.01)
     assert sure > 1
+
+
+@pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
+def test_a_perceptron_learns_as_scikit_learn_s_does(random):
+    features = random.normal(size=(640, 5)).astype(np.float32)
+    classes = features[:, :3] * features[:, 1:4] > 0
+    ours = Perceptron((5, 8, 6, 3))
+    for rows in np.split(np.arange(640), 20):
+        ours.step(features[rows], classes[rows])
+    settings = {"alpha": WEIGHT_DECAY, "learning_rate_init": LEARNING_RATE, "batch_size": 32}
+    theirs = MLPClassifier((8, 6), max_iter=1, shuffle=False, random_state=0, **settings)
+    expected = theirs.fit(features, classes).predict_proba(features)
+    assert ours.probabilities(features) == pytest.approx(expected, abs=1e-5)

@@ -74,7 +74,9 @@ def test_unequal_balls_are_split_joined_and_dragged(ndim):
     apart = [parts[0], parts[1].moved(np.array([0] * (ndim - 1) + [3]))]
     whole = editing.joined(image, apart, None)
     assert whole.largest_part() is whole
-    moved = editing.dragged(image, one(large), np.array([*middle, 32]), np.array([*middle, 38]))
+    moved = editing.dragged(
+        image, one(large), np.array([*middle, 32]), np.array([*middle, 38]), None
+    )
     assert np.flatnonzero(moved.within(image.box)[middle])[[0, -1]] == pytest.approx([9, 38], abs=1)
 
 

@@ -230,7 +230,9 @@ class Gestures:
             raise ValueError("Begin the drag on an outline.")
         position = (grip * picture.spacing)[None]
         item = min(near, key=lambda own: SignedDistance.of(own, picture.spacing).at(position)[0])
-        moved = _edited(editing.dragged(picture, item, grip, target))
+        moved = _edited(
+            editing.dragged(picture, item, grip, target, self._assistant.prior_for(item))
+        )
         if not moved.mask.any():
             raise ValueError("That would leave nothing of the object. To remove it, use Delete.")
         lost = _without(item, moved)

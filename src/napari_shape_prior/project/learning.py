@@ -16,7 +16,7 @@ from ..api.gathering import Gathered
 from ..api.training import interpreted, learn
 from ..compute.appearance.network import NetworkAppearance
 from ..compute.core.examples import Example
-from ..compute.core.progress import Progress, Solver, as_one_step
+from ..compute.core.progress import Progress, Solver, advance, as_one_step
 from ..compute.core.report import FOUND, Report, compared
 from ..compute.core.results import best_overlaps
 from ..compute.core.runtime import Array
@@ -125,16 +125,20 @@ def _announced(interim: Interim, fraction: float) -> Progress:
 
 
 def _shown(project: Project, steps: Solver[Model], count: int) -> Solver[None]:
-    """Train for a number of the network's steps, and show the model then."""
+    """Train for a number of the network's steps, and show the model then.
+
+    A method that has no interim models is shown when its short training has ended.
+    """
     with closing(steps):
-        for state in steps:
+        while isinstance(state := advance(steps), Progress):
             count -= state.interim is not None
             if state.interim and count <= 1:
-                model = state.interim()
-                project.interim = model
-                yield _announced(Interim(model, {}), 0)
-                return
+                project.interim = model = state.interim()
+                break
             yield Progress(state.stage, 0)
+        else:
+            (model,) = state
+    yield _announced(Interim(model, {}), 0)
 
 
 def _watched(project: Project, steps: Solver[Model], examples: Sequence[Example]) -> Solver[Model]:

@@ -1,4 +1,4 @@
-"""A multilayer perceptron, trained by scikit-learn and kept as plain arrays."""
+"""A multilayer perceptron, kept as plain arrays, and its training on samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +9,12 @@ from ..core.archive import Archive
 from ..core.coverage import unlabelled_target
 from ..core.progress import Progress, Solver
 from ..core.runtime import Array, in_threads
+from .backpropagation import Perceptron
 
 CHUNK = 4096
 """Rows that are worth describing together, in one thread."""
 _CACHED_ROWS = 1024
 """Rows whose activations stay in the processor's cache."""
-_WEIGHT_DECAY = 0.3
-_LEARNING_RATE = 3e-3
 _AVERAGING = 0.3
 """The share of the newest weights in their running average, after each batch size."""
 
@@ -85,24 +84,16 @@ class MLPTrainer:
     """Trains an ``MLP`` a few steps at a time. It standardises the samples' features in place."""
 
     def __init__(self, samples: Samples, hidden: tuple[int, ...]) -> None:
-        from sklearn.neural_network import MLPClassifier  # slow to import, and only for training
-
         features = samples.features
         self._mean = features.mean(0, dtype=np.float64).astype(np.float32)
         features -= self._mean
         self._deviation = features[:: len(features) // 20_000 + 1].std(0) + np.float32(1e-3)
         features /= self._deviation
-        self._features, self._classes = features, samples.classes.astype(np.int8)
+        self._features, self._classes = features, samples.classes
         self._held_out, self._completeness = samples.held_out, samples.completeness
         self._part_sizes = samples.part_sizes
         self._random = np.random.default_rng(0)
-        self._classifier = MLPClassifier(
-            hidden,
-            alpha=_WEIGHT_DECAY,
-            learning_rate_init=_LEARNING_RATE,
-            shuffle=False,
-            random_state=np.random.RandomState(0),
-        )
+        self._perceptron = Perceptron((features.shape[1], *hidden, samples.classes.shape[1]))
         self._average: list[Array] = []
 
     @property
@@ -111,17 +102,15 @@ class MLPTrainer:
 
     def take_steps(self, steps: int, batch_size: int, use_held_out: bool) -> None:
         rows = np.flatnonzero(~self._held_out | use_held_out | self._held_out.all())
-        self._classifier.set_params(batch_size=batch_size)
-        outputs = self._classes.shape[1]
         drawn = rows[self._random.integers(len(rows), size=steps * batch_size)]
-        features, classes = self._features[drawn], self._classes[drawn]
+        classes = self._classes[drawn]
         if self._completeness is not None and self._average and self._completeness.min() < 1:
-            estimate = self._classifier.predict_proba(features)
+            estimate = self._perceptron.probabilities(self._features[drawn])
             chance = unlabelled_target(estimate, self._completeness[drawn])
             classes |= self._random.random(classes.shape) < chance
-        classes = classes if outputs > 1 else classes[:, 0]
-        self._classifier.partial_fit(features, classes, classes=range(max(outputs, 2)))
-        now = [*self._classifier.coefs_, *self._classifier.intercepts_]
+        for batch, own in zip(np.split(drawn, steps), np.split(classes, steps)):
+            self._perceptron.step(self._features[batch], own)
+        now = self._perceptron.parameters
         self._average = [
             (1 - _AVERAGING) * old + _AVERAGING * new for old, new in zip(self._average or now, now)
         ]
@@ -131,7 +120,7 @@ class MLPTrainer:
         scores = []
         for rows in np.split(np.arange(len(self._features)), np.cumsum(self._part_sizes)[:-1]):
             rows = rows[:: len(rows) // CHUNK + 1]
-            found, true = self._classifier.predict_proba(self._features[rows]), self._classes[rows]
+            found, true = self._perceptron.probabilities(self._features[rows]), self._classes[rows]
             sure = 1 if self._completeness is None else self._completeness[rows] == 1
             scores.append(float(2 * (found * true).sum() / ((found * sure + true).sum() + 1e-9)))
         return scores

@@ -1,7 +1,7 @@
 """Every option with its default, range and help. Panels and the command line derive from these."""
 
 from collections.abc import Sequence
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, asdict, dataclass, field, fields
 from numbers import Real
 from typing import Any, Self
 
@@ -128,7 +128,11 @@ class AppearanceOptions(DeviceOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ManifoldOptions(EmbeddingOptions, AppearanceOptions, TrainingOptions):
-    pass
+    @classmethod
+    def sharing(cls, other: Options) -> Self:
+        """The defaults, but for the options that another method has too."""
+        known = {declared.name for declared in fields(cls)}
+        return cls(**{name: value for name, value in asdict(other).items() if name in known})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -266,14 +270,14 @@ class AtlasOptions(FusionOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AsmTrainingOptions(TrainingOptions):
+class AsmTrainingOptions(AppearanceOptions, TrainingOptions):
     modes: int = option(
         0, "Modes", "Modes of variation to keep; 0 keeps 99.5% of the variance.", within=(0, 500)
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class AsmOptions(Options):
+class AsmOptions(DeviceOptions):
     appearance: str = option(
         "auto",
         "Appearance",

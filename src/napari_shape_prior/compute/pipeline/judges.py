@@ -42,6 +42,8 @@ _DISTANCES = (1.0, 1.3, 2.5)
 _STRUCTURE_SUPPORTS, _SUPPORTS_WITH_STARTS = (0.35, 0.55, 0.92), (0.15, 0.25, 0.7)
 """A faint structure has no more support than a look-alike in another kind of image. So the support
 that it needs rises with the whole image's distance from the examples, through these values."""
+_CHANCE_MARGIN = 0.15
+"""Another view needs so much more support, since the best of several may do well by chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,12 +161,16 @@ class StructureJudge(Judge):
         limits = _STRUCTURE_SUPPORTS if self.starts is None else _SUPPORTS_WITH_STARTS
         return float(np.interp(self.familiar.resemblance.distance(self.image), _DISTANCES, limits))
 
-    def is_acceptable(self, trial: ViewTrial) -> bool:
+    def _reaches(self, trial: ViewTrial, margin: float) -> bool:
         """The first test spares reading the whole image."""
-        return trial.support >= _STRUCTURE_SUPPORTS[-1] or trial.support >= self._least_support
+        support = trial.support
+        return support >= _STRUCTURE_SUPPORTS[-1] or support >= self._least_support + margin
+
+    def is_acceptable(self, trial: ViewTrial) -> bool:
+        return self._reaches(trial, 0)
 
     def is_plausible(self, trial: ViewTrial) -> bool:
-        return self.is_acceptable(trial)
+        return self._reaches(trial, _CHANCE_MARGIN)
 
     def says_little(self, trial: ViewTrial) -> bool:
         return False

@@ -153,9 +153,8 @@ class Training:
 
 
 def _import_for_training() -> None:
-    """These take seconds, which would otherwise pass after the user has pressed Train."""
+    """This takes seconds, which would otherwise pass after the user has pressed Train."""
     import_module("napari_shape_prior.compute.appearance.network_training")
-    import_module("sklearn.neural_network")
 
 
 def _scored(scores: Any) -> str:

@@ -101,7 +101,10 @@ def segment(
 
     A start that has the model's points is fitted on from those. A pin holds its nearest point.
     """
-    steps = detect(model.detector, image, starts, ContourOptions(), len(model.detector.classes) > 1)
+    detector = model.detector
+    steps = detect(
+        detector, image, starts, ContourOptions(device=options.device), len(detector.classes) > 1
+    )
     detections = yield from subtask(steps, 0, 0.5)
     return (yield from _fitted(model, image, detections, starts, options, pins))
 

@@ -13,7 +13,7 @@ from ...appearance.training import EncoderSource
 from ...core.examples import Example
 from ...core.image import Image
 from ...core.options import AsmTrainingOptions, ManifoldOptions
-from ...core.progress import Progress, Solver, as_one_step, subtask
+from ...core.progress import Progress, Solver, as_one_step, map_interim, subtask
 from ...core.report import HeldOut, Report
 from ...core.results import Object, Result
 from ...core.runtime import Array, in_threads
@@ -78,17 +78,10 @@ def train(
         )
     has_landmarks = any(item.points is not None for example in examples for item in example.objects)
     examples = _completed(examples) if has_landmarks else _checked(examples, structures)
-    trained = yield from subtask(
-        train_without_held_out(
-            examples,
-            structures,
-            ManifoldOptions(appearance="filters", outlined=options.outlined),
-            encoder,
-            structures,
-        ),
-        0,
-        0.4,
+    detecting = train_without_held_out(
+        examples, structures, ManifoldOptions.sharing(options), encoder, structures
     )
+    trained = yield from subtask(map_interim(detecting, None), 0, 0.4)
     yield Progress("Finding corresponding points", 0.4)
     specimens, point_classes, faces, exemplar_points = _specimens(
         trained, examples, has_landmarks, structures
