@@ -155,6 +155,20 @@ def test_train_from_folders_then_outline_cells(viewer, dock, press, cells):
     assert viewer.layers[-1].features["fit"][24] > 0.5
 
 
+@pytest.mark.usefixtures("with_filters")
+def test_a_model_stays_if_trying_it_on_an_example_fails(viewer, dock, press, monkeypatch):
+    def fail(*_):
+        raise ValueError("No memory.")
+
+    monkeypatch.setattr("napari_shape_prior.widgets.models.segmenting", fail)
+    field = scenes.cells(0, 96, 3)
+    viewer.add_image(field.image)
+    viewer.add_labels(field.labels)
+    trainer = dock("Manifold trainer")
+    assert press(trainer, "Train") == "No memory."
+    assert trainer.model is not None
+
+
 def test_the_inferred_parts_come_as_points_on_a_scaled_image(viewer, dock, press, crosses):
     image, whole, hidden = cross_with_a_hidden_part()
     add_layer(viewer, model_layer(crosses.model, "model"))

@@ -11,6 +11,7 @@ import tifffile
 from click.testing import CliRunner
 from driver import Driver
 from helpers import matched
+from qtpy.QtWidgets import QFileDialog
 from results_helpers import LANDMARK_MODEL, Study
 from test_panels import pytestmark, viewer  # noqa: F401
 
@@ -141,6 +142,30 @@ def test_the_review_list_sorts_and_leads_to_other_images(user, tmp_path):
     assert (panel.index, panel.canvas.layers["pointer"].data.round().tolist()) == (1, [[12, 12]])
     user.key("Delete")
     assert len(table.columns["state"]) == 11
+    user.key("PgDown" if panel.index == 0 else "PgUp")
+    user.key("PgDown" if panel.index == 0 else "PgUp")
+    user.key("Delete")  # the ring is gone, and so nothing is marked
+    assert "No object is marked" in panel.status.text()
+    assert len(table.columns["state"]) == 11
+
+
+def test_a_saved_model_predicts_beside_the_brush_and_training_can_be_stopped(
+    user, images, cell_model, tmp_path, monkeypatch
+):
+    cell_model.save(path := tmp_path / "cells.shapeprior")
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
+    panel = user.open(images)
+    panel.buttons["Use a saved model"].click()
+    user.wait_until(lambda: user.labels("predicted").any())
+    user.labels("confirmed")[:2, :2] = 99  # as in the middle of a stroke
+    panel.training.predict()
+    user.wait_until(lambda: not panel.training.predicting.busy)
+    assert user.labels("confirmed")[0, 0] == 99
+    user.key("Shift+Return")
+    user.key("T")
+    assert panel.training.button.text() == "Stop training"
+    user.key("T")
+    assert (panel.training.busy, panel.model.summary) == (False, cell_model.summary)
 
 
 def test_landmarks_are_dragged_and_saved_to_the_tps_file(user, tmp_path):

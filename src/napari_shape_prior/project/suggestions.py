@@ -1,6 +1,7 @@
 """What to look at next: the objects and the image from which a model would learn most."""
 
 from dataclasses import dataclass
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,9 @@ def stored_entries(project: Project) -> list[Entry]:
 
 def by_doubt(entries: list[Entry]) -> list[Entry]:
     """The most doubtful first, and confirmed ones last."""
-    return sorted(entries, key=lambda e: (e.state in (ACCEPTED, EDITED), -np.nan_to_num(e.doubt)))
+    return sorted(
+        entries, key=lambda e: (e.state in (ACCEPTED, EDITED), 0 if isnan(e.doubt) else -e.doubt)
+    )
 
 
 def suggested_image(project: Project, current: int) -> Solver[tuple[int, str]]:

@@ -29,6 +29,8 @@ _REJECTED_LABEL = 2**24 - 1
 _CLASS_COLOURS = ("cyan", "orange", "yellow", "dodgerblue", "white", "pink")
 _GREENS = ("lime", "aquamarine", "green", "greenyellow", "lightseagreen")
 """For confirmed objects with no name, so that those which touch can be told apart."""
+_SPARE_LABELS = 256
+"""Labels get their colours in lots of so many, since a new colour map takes long to show."""
 _FILL_OPACITY = 0.3
 _MARK_SIZE = 1 / 70
 """Of the image's longer side."""
@@ -124,13 +126,15 @@ class Canvas:
             0: "transparent",
             _REJECTED_LABEL: _REJECTED,
         }
+        if colour == _CONFIRMED:
+            lots = {item.label // _SPARE_LABELS for item in shown} | {0}
+            ready = (lot * _SPARE_LABELS + k for lot in lots for k in range(_SPARE_LABELS))
+            colours |= {label: _GREENS[label % len(_GREENS)] for label in ready if label}
         for item in shown:
             if self.outlines.structures and len(names) > 1:
                 colours[item.label] = _class_colour(item.label - 1)
             elif item.class_name in names:
                 colours[item.label] = _class_colour(names.index(item.class_name))
-            elif colour == _CONFIRMED:
-                colours[item.label] = _GREENS[item.label % len(_GREENS)]
         if colours != layer.metadata.get("colours"):
             layer.metadata["colours"] = colours
             layer.colormap = DirectLabelColormap(color_dict=colours)

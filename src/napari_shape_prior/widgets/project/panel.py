@@ -132,6 +132,7 @@ class ProjectPanel(Panel):
         while self._waiting and not self.acting.busy:
             self.guarded(self._waiting.popleft())
         self._is_acting = False
+        self.training.give_way()
 
     def open(self, results: Path | None = None) -> None:
         """Open the chosen folder. ``results`` is where the project of its images is to be."""
@@ -181,7 +182,6 @@ class ProjectPanel(Panel):
         project, self.index = self.project, index
         self.images.setCurrentIndex(index)
         self.training.predicting.cancel()
-        self.training.learning.pause(False)
         self.canvas.close()
 
         def opened(item: ReviewItem) -> None:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from qtpy.QtWidgets import QButtonGroup, QGridLayout, QPushButton, QWidget
 
 from ..clicking import has_moved, is_free_press
-from ..panel import Panel
 from .canvas import Canvas
+
+if TYPE_CHECKING:
+    from .panel import ProjectPanel
 
 type Positions = list[tuple[float, ...]]
 
@@ -72,14 +74,14 @@ class Toolbox(QWidget):
 
     def __init__(
         self,
-        panel: Panel,
+        panel: ProjectPanel,
         canvas: Canvas,
         used: Callable[[Tool, Positions, bool], object],
         chosen: Callable[[Tool], object],
     ) -> None:
         super().__init__()
         self._panel, self._canvas, self._used, self._chosen = panel, canvas, used, chosen
-        self.tool = TOOLS[0]
+        self.tool, self.is_pressed = TOOLS[0], False
         self.clicks: Positions = []
         self.buttons: dict[Tool, QPushButton] = {}
         self._grid, group = QGridLayout(self), QButtonGroup(self)
@@ -126,6 +128,7 @@ class Toolbox(QWidget):
         began, path, is_stroke = np.array(event.pos), [tuple(event.position)], False
         could_pan, camera.mouse_pan = camera.mouse_pan, camera.mouse_pan and not tool.strokes
         try:
+            self._set_pressed(True)
             yield
             while event.type == "mouse_move":
                 path.append(tuple(event.position))
@@ -133,11 +136,19 @@ class Toolbox(QWidget):
                 if is_stroke and tool.strokes:
                     self._canvas.trace(path)
                 yield
+            self._released(tool, [*path, tuple(event.position)], is_stroke)
         finally:
             camera.mouse_pan = could_pan
+            self._set_pressed(False)
+
+    def _set_pressed(self, is_pressed: bool) -> None:
+        self.is_pressed = is_pressed
+        self._panel.training.give_way()
+
+    def _released(self, tool: Tool, path: Positions, is_stroke: bool) -> None:
         if is_stroke and tool.strokes:
             self.clicks = []
-            self._used(tool, [*path, tuple(event.position)], True)
+            self._used(tool, path, True)
         elif tool.clicks and not is_stroke:
             self.clicks.append(path[0])
             if len(self.clicks) < tool.clicks:

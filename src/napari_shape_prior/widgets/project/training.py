@@ -37,7 +37,7 @@ class Training:
         self.model: Model | None = None
         self.is_on = False
         self.learning = Task(panel, self._ended, self._watch)
-        self.predicting = Task(panel, lambda: self.learning.pause(self.predicting.busy))
+        self.predicting = Task(panel, self.give_way)
         self._loading = Task(panel)
         self._score = ""
         self.button = panel.action(
@@ -92,6 +92,11 @@ class Training:
             self.learning.cancel()
             self._timer.start()
 
+    def give_way(self) -> None:
+        """Training pauses for all that the user waits for, which is then several times as quick."""
+        is_acting = self._panel.acting.busy or self._panel.outlining.tools.is_pressed
+        self.learning.pause(is_acting or self.predicting.busy)
+
     def stop(self) -> None:
         self.is_on = False
         self._timer.stop()
@@ -120,13 +125,13 @@ class Training:
         self._panel.trained()
 
     def predict(self) -> None:
-        """Segment the open image with the newest model. Training waits, so that this is quick."""
+        """Segment the open image with the newest model."""
         panel, model = self._panel, self.model
         self.predicting.cancel()
         record = panel.canvas.outlines.item.record if panel.canvas.is_open else None
         # Objects that were found from the user's starts are no worse than a model's own.
         if model is None or record is None or record.is_finished or record.inputs.get("starts"):
-            self.learning.pause(False)
+            self.give_way()
             return
         item, device = panel.canvas.outlines.item, panel.setup.training.options["device"]
         layout = panel.project.layout_of(item.record.series)
@@ -148,8 +153,8 @@ class Training:
                 hints(result), lambda found: panel.draw(replace(panel.canvas.outlines, hints=found))
             )
 
-        self.learning.pause(True)
         self.predicting.run(steps, predicted)
+        self.give_way()
 
 
 def _import_for_training() -> None:
