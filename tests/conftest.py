@@ -11,6 +11,7 @@ from helpers import trained
 from hypothesis import HealthCheck, settings
 
 import napari_shape_prior as nsp
+from napari_shape_prior.compute.appearance.mlp import MLPTrainer
 from napari_shape_prior.compute.core.options import (
     AppearanceOptions,
     AsmTrainingOptions,
@@ -21,7 +22,7 @@ from napari_shape_prior.samples import scenes, shapes
 # PyTorch's threads are very slow when they share their cores with another test process.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 network_training = import_module("napari_shape_prior.compute.appearance.network_training")
-DEFAULT_BATCH = network_training._BATCH_PIXELS
+DEFAULT_BATCH, TAKE_STEPS = network_training._BATCH_PIXELS, MLPTrainer.take_steps
 FEW_STEPS, DEFAULT_STEPS = 150, AppearanceOptions.steps
 
 try:
@@ -49,13 +50,18 @@ def set_default(patch, name, value, kinds=(AppearanceOptions, ManifoldOptions, A
         patch.setattr(next(f for f in fields(kind) if f.name == name), "default", value)
 
 
+def take_smaller_steps(trainer, steps, batch_size, use_held_out):
+    TAKE_STEPS(trainer, steps, batch_size // 2, use_held_out)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def short_training():
-    """A network of the default length takes a minute or two."""
+    """A network of the default length takes a minute or two, and perceptrons take many seconds."""
     with pytest.MonkeyPatch.context() as patch:
         set_default(patch, "steps", FEW_STEPS)
         set_default(patch, "appearance", "filters", [AsmTrainingOptions])
         patch.setattr(network_training, "_BATCH_PIXELS", DEFAULT_BATCH // 2)
+        patch.setattr(MLPTrainer, "take_steps", take_smaller_steps)
         yield
 
 
@@ -95,6 +101,7 @@ def full_cell_model():
 def with_whole_batches(make, count, steps):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(network_training, "_BATCH_PIXELS", DEFAULT_BATCH)
+        patch.setattr(MLPTrainer, "take_steps", TAKE_STEPS)
         return trained("manifold", make, count, steps=steps)
 
 

@@ -156,6 +156,7 @@ def test_a_saved_model_predicts_beside_the_brush_and_training_can_be_stopped(
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
     panel = user.open(images)
     panel.buttons["Use a saved model"].click()
+    user.wait()
     user.wait_until(lambda: user.labels("predicted").any())
     user.labels("confirmed")[:2, :2] = 99  # as in the middle of a stroke
     panel.training.predict()
