@@ -43,9 +43,9 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def set_default(patch, name, value, kinds=(AppearanceOptions, ManifoldOptions, AsmTrainingOptions)):
+def set_default(patch, name, value):
     """Scripts and commands get the constructor's default, and panels show the field's."""
-    for kind in kinds:
+    for kind in (AppearanceOptions, ManifoldOptions, AsmTrainingOptions):
         patch.setitem(kind.__init__.__kwdefaults__, name, value)
         patch.setattr(next(f for f in fields(kind) if f.name == name), "default", value)
 
@@ -59,7 +59,7 @@ def short_training():
     """A network of the default length takes a minute or two, and perceptrons take many seconds."""
     with pytest.MonkeyPatch.context() as patch:
         set_default(patch, "steps", FEW_STEPS)
-        set_default(patch, "appearance", "filters", [AsmTrainingOptions])
+        patch.setitem(AsmTrainingOptions.__init__.__kwdefaults__, "appearance", "filters")
         patch.setattr(network_training, "_BATCH_PIXELS", DEFAULT_BATCH // 2)
         patch.setattr(MLPTrainer, "take_steps", take_smaller_steps)
         yield

@@ -284,6 +284,7 @@ def test_pause_change_a_setting_and_resume(viewer, dock, press, qtbot):
     assert dice(viewer.layers[-1].data, np.tile(disc(), (40, 1, 1))) > 0.97
 
 
+@pytest.mark.usefixtures("with_filters")
 def test_fit_landmarks_drag_one_and_export(viewer, dock, press, saving_to, tmp_path):
     viewer.open_sample(PLUGIN, "specimens")
     panel = dock("Active shape model")

@@ -17,9 +17,9 @@ from .prediction import Prediction
 _MIN_AREA = 100
 """In network pixels: a fifth of a typical instance. Smaller patches are dust."""
 _RING = 2
-"""In pixels: how far around a patch a visible object is looked for."""
-_MAX_TOUCHING = 0.03
-"""The share of that ring which may be inside, since the outlines of both maps differ a little."""
+"""In pixels: the two maps may differ by so much about where a patch ends."""
+_MIN_VISIBLE = 0.3
+"""Of that least area. With less of an object beside a patch, there is nothing to complete."""
 _INTENSITIES = (-0.6, 1.6)
 """Where the typical range is from 0 to 1. A patch whose mean lies beyond is debris."""
 _MAX_CONSTANT = 0.5
@@ -41,14 +41,15 @@ def offer_unusual_objects(prediction: Prediction, channels: Array, step: float) 
     for patch in objects_in(ndimage.label(visibility < _UNSURE)[0]):
         if patch.mask.sum() < min_pixels:
             continue
-        box = pad_box(patch.box, _RING, grid.shape)
+        box = pad_box(patch.box, _RING + _MIN_AREA**0.5 * step / grid.step, grid.shape)
         mask = patch.within(box)
         wide = ndimage.binary_dilation(mask, iterations=_RING)
-        touching = prediction.inside[0][box][wide & ~mask] > 0
+        parts = ndimage.label((prediction.inside[0][box] > 0) & ~wide)[0]
+        beside = (parts > 0) & np.isin(parts, parts[ndimage.binary_dilation(wide)])
         values = channels[:, *box][:, mask]
         is_debris = values.mean(1).min() < _INTENSITIES[0] or values.mean(1).max() > _INTENSITIES[1]
         is_debris |= (values == np.median(values, 1)[:, None]).all(0).mean() > _MAX_CONSTANT
-        if is_debris or touching.sum() >= _MAX_TOUCHING * touching.size:
+        if is_debris or beside.sum() >= _MIN_VISIBLE * min_pixels:
             continue
         hidden = 1 - visibility[box]
         logits = _LOGIT * np.clip(2 * hidden / np.median(hidden[mask]) - 1, -1, 1)
