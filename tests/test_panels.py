@@ -150,6 +150,7 @@ def test_train_from_folders_then_outline_cells(viewer, dock, press, cells):
     added = []
     viewer.layers.events.inserted.connect(lambda event: added.append(event.value.name))
     assert press(dock("Level set"), "Run") == "24 objects."
+    assert not viewer.layers["prediction"].visible
     assert (added, viewer.layers[-1].name) == (["moving outlines"], "cells level set")
     assert mean_dice(viewer.layers[-1].data, cells.labels) > 0.95
     assert viewer.layers[-1].features["fit"][24] > 0.5

@@ -1,5 +1,6 @@
 """Panels that choose, load, save and train models. Each model is a layer of the viewer."""
 
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from qtpy.QtWidgets import QFileDialog
 
 from ..api.images import Layout
-from ..api.opening import as_raster
+from ..api.opening import as_raster, opened
 from ..api.pairing import paired
 from ..api.segmenting import segmenting
 from ..api.showing import raster_layer
@@ -19,12 +20,14 @@ from ..files.models import SUFFIX, Model, load
 from ..files.raster import Raster
 from ..layers.reading import DERIVED, MODEL
 from ..layers.writing import add_layer, add_result, model_layer
-from .controls import LayerChoice, Settings, file_to_write, side_by_side
+from .controls import LayerChoice, Settings, file_to_write, of_kind, side_by_side
 from .examples import Examples
 from .panel import Panel
 
 EXAMPLE_IMAGES = "shape_prior_example_images"
 """In the metadata of the layer of a model that was trained in this window."""
+_PREDICTION = "shape_prior_prediction"
+"""In the metadata of the layers that show what a model that has just been trained can do."""
 MODEL_FILES = f"Models (*{SUFFIX})"
 
 
@@ -115,32 +118,50 @@ class ModelPanel(Panel):
             return model
 
         def done(model: Model) -> None:
+            self.hide_prediction()
             self.add_model(model)
             self.models.value.metadata[EXAMPLE_IMAGES] = [image for image, _ in pairs]
             self.pages.setCurrentIndex(min(1, self.pages.count() - 1))
-            if (image := pairs[0][0]) is not None:
-                self._predict_example(model, image, layout, is_file)
+            image, shown = pairs[0][0], self._image_in_sight()
+            if image is not None and (is_file or shown is None):
+                self._predict(model, image, layout, True)
+            elif image is not None:
+                is_alike = shown.ndim == len(as_raster(image).data.shape)
+                self._predict(
+                    model, opened(shown), layout if is_alike else replace(layout, axes=None), False
+                )
 
         self.start(solver(), done)
 
-    def _predict_example(self, model: Model, image: Any, layout: Layout, is_file: bool) -> None:
+    def _image_in_sight(self) -> Any:
+        images = filter(of_kind("Image"), reversed(self.viewer.layers))
+        return next((layer for layer in images if layer.visible), None)
+
+    def hide_prediction(self, but: Any = None) -> None:
+        """That which followed training. It would lie over, or under, a result for another image."""
+        for layer in self.viewer.layers:
+            if layer.metadata.pop(_PREDICTION, False) and layer is not but:
+                layer.visible = False
+
+    def _predict(self, model: Model, image: Any, layout: Layout, show_image: bool) -> None:
         """A run of its own, so that an error or Cancel leaves the model in the viewer."""
 
         def solver() -> Solver[tuple[Raster, Result]]:
             raster = as_raster(image)
             steps = segmenting(raster, model, None, None, layout, None, {})
-            return raster, (yield from as_one_step(steps, "Trying it on an example", 1))
+            return raster, (yield from as_one_step(steps, "Trying it on an image", 1))
 
         def done(found: tuple[Raster, Result]) -> None:
             raster, result = found
             self.say(model.summary)
             if not result.objects:
                 return
-            if is_file:
+            if show_image:
                 data, attributes, kind = raster_layer(raster, False, layout)
                 name = f"example {attributes['name']}"
-                add_layer(self.viewer, (data, attributes | {"name": name}, kind))
+                layer = add_layer(self.viewer, (data, attributes | {"name": name}, kind))
+                layer.metadata[_PREDICTION] = True
             for layer in add_result(self.viewer, result, "prediction"):
-                layer.metadata[DERIVED] = True  # so that it is never taken for an example
+                layer.metadata |= {DERIVED: True, _PREDICTION: True}  # and so is no example
 
         self.start(solver(), done)

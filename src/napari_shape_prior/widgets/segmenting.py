@@ -159,6 +159,7 @@ class SegmentingPanel(ModelPanel):
             f"{self.image.value.name} {self.way.replace('-', ' ')}",
         )
         self.start(segmenting(**self.job), self.finished)
+        self.hide_prediction(self.image.value)
 
     def resume(self) -> None:
         """Go on; with a changed setting or with pins, from the outlines as they stand."""
