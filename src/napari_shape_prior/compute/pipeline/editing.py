@@ -73,6 +73,10 @@ def split(
     first, second = (positions[marked == number].mean(0) for number in (1, 2))
     along = (positions - first) @ (second - first) / max(np.square(second - first).sum(), 1e-9)
     cuts += [along > share for share in _PLANE_SHARES]
+    thinnest = np.linalg.eigh(_moments(positions, image.spacing)[1])[1][:, 0]
+    across = thinnest if thinnest @ (second - first) > 0 else -thinnest
+    for middle in ((first + second) / 2, positions.mean(0)):  # for rods that lie side by side
+        cuts.append((positions - middle) @ across > 0)
     cuts += [_by_ellipsoids(positions, cut, image.spacing) for cut in cuts]
 
     def keeps_markers(cut: Array) -> bool:
