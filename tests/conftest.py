@@ -15,6 +15,7 @@ from napari_shape_prior.compute.appearance.mlp import MLPTrainer
 from napari_shape_prior.compute.core.options import (
     AppearanceOptions,
     AsmTrainingOptions,
+    AtlasTrainingOptions,
     ManifoldOptions,
 )
 from napari_shape_prior.samples import scenes, shapes
@@ -23,6 +24,8 @@ from napari_shape_prior.samples import scenes, shapes
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 network_training = import_module("napari_shape_prior.compute.appearance.network_training")
 DEFAULT_BATCH, TAKE_STEPS = network_training._BATCH_PIXELS, MLPTrainer.take_steps
+WITHOUT_NETWORK = AsmTrainingOptions, AtlasTrainingOptions
+"""These methods use filters, unless a test asks for the network."""
 FEW_STEPS, DEFAULT_STEPS = 150, AppearanceOptions.steps
 
 try:
@@ -45,7 +48,7 @@ settings.load_profile("quick")
 
 def set_default(patch, name, value):
     """Scripts and commands get the constructor's default, and panels show the field's."""
-    for kind in (AppearanceOptions, ManifoldOptions, AsmTrainingOptions):
+    for kind in (AppearanceOptions, ManifoldOptions, *WITHOUT_NETWORK):
         patch.setitem(kind.__init__.__kwdefaults__, name, value)
         patch.setattr(next(f for f in fields(kind) if f.name == name), "default", value)
 
@@ -59,7 +62,8 @@ def short_training():
     """A network of the default length takes a minute or two, and perceptrons take many seconds."""
     with pytest.MonkeyPatch.context() as patch:
         set_default(patch, "steps", FEW_STEPS)
-        patch.setitem(AsmTrainingOptions.__init__.__kwdefaults__, "appearance", "filters")
+        for kind in WITHOUT_NETWORK:
+            patch.setitem(kind.__init__.__kwdefaults__, "appearance", "filters")
         patch.setattr(network_training, "_BATCH_PIXELS", DEFAULT_BATCH // 2)
         patch.setattr(MLPTrainer, "take_steps", take_smaller_steps)
         yield

@@ -1,12 +1,18 @@
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 import SimpleITK
-from helpers import dice, disc, mean_dice
+from helpers import dice, disc, mean_dice, noisy
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import napari_shape_prior as nsp
+from napari_shape_prior.compute.methods.atlas.label_classes import classes_of
+from napari_shape_prior.compute.methods.atlas.network_guide import shared_out
 from napari_shape_prior.compute.methods.atlas.patches import Block
+from napari_shape_prior.compute.methods.atlas.posteriors import LabelPosteriors
 from napari_shape_prior.samples import scenes
 
 
@@ -135,3 +141,104 @@ def test_bad_atlases_and_targets_are_named(organ_models, organs, random):
     assert "no overlap" in refused.problems[0]
     with pytest.raises(ValueError, match="target="):
         nsp.fuse_labels([organs.labels] * 2, "joint")
+
+
+def wandering(seed, angle=None):
+    """A ring, its cavity and a neighbour, turned and anywhere in a cluttered field."""
+    random = np.random.default_rng(seed)
+    angle = random.uniform(-0.6, 0.6) if angle is None else angle
+    centre, radius = random.uniform(35, 93, 2), random.uniform(9, 12)
+    beside = centre + (radius + 10) * np.array([np.sin(angle), np.cos(angle)])
+    labels = np.zeros((128, 128), np.uint8)
+    for value, (at, size) in enumerate([(beside, 9), (centre, radius + 4), (centre, radius)], 1):
+        labels[disc(labels.shape, at, size)] = value
+    clutter = 0.4 + ndimage.gaussian_filter(random.normal(size=labels.shape), 3)
+    return noisy(np.where(labels, np.array([0, 0.75, 0.1, 1])[labels], clutter), 0.04), labels
+
+
+@pytest.fixture(scope="module")
+def guided_model(tmp_path_factory):
+    images, labels = map(list, zip(*map(wandering, range(6))))
+    path = tmp_path_factory.mktemp("atlases") / "guided.shapeprior"
+    nsp.train("atlas", images, labels, appearance="network", steps=60).save(path)
+    return nsp.load(path)
+
+
+@pytest.mark.parametrize("angle", [0.3, 1.7, 3.0])
+def test_the_network_finds_anatomy_anywhere_and_in_any_pose(guided_model, angle):
+    image, labels = wandering(100, angle)
+    assert guided_model.body.network is not None
+    assert mean_dice(nsp.segment(image, guided_model).labels, labels) > 0.93
+
+
+def test_a_volume_that_is_turned_far_is_labelled_like_a_plain_one():
+    samples = [scenes.organs(seed, (28, 32, 32)) for seed in (0, 1, 2, 100)]
+    for sample in samples:  # so that no other pose looks the same
+        sample.image[:12, :14, :14] = sample.image.max()
+    images, labels = [s.image for s in samples], [s.labels for s in samples]
+    model = nsp.train("atlas", images[:3], labels[:3])
+    turn = partial(np.transpose, axes=(1, 2, 0))
+    plain = mean_dice(nsp.segment(images[3], model).labels, labels[3])
+    assert plain > 0.85
+    assert mean_dice(nsp.segment(turn(images[3]), model).labels, turn(labels[3])) > plain - 0.02
+
+
+def test_one_atlas_is_enough(organs):
+    model = nsp.train("atlas", scenes.organs(0).image, scenes.organs(0).labels)
+    assert mean_dice(nsp.segment(organs.image, model).labels, organs.labels) > 0.93
+
+
+def test_atlases_whose_labels_have_no_common_layout_stop_training(random):
+    labels = []
+    for _ in range(4):
+        labels.append(np.zeros((96, 96), np.uint8))
+        for value in range(1, 7):
+            labels[-1][disc((96, 96), random.uniform(8, 88, 2), 5)] = value
+    with pytest.raises(ValueError, match="cannot be aligned"):
+        nsp.train("atlas", [noisy(own > 0) for own in labels], labels, outlined="all")
+
+
+def test_many_labels_are_grouped_by_brightness_and_share_their_class():
+    labels = np.arange(13).repeat(4)
+    classes = classes_of([(np.r_[0, np.tile([0.1, 0.4, 0.7, 1], 3)][labels], labels)], 13)
+    assert (classes[0], len(set(classes[1:5]))) == (0, 4)
+    assert (classes[1:].reshape(3, 4) == classes[1:5]).all()
+    box = (slice(0, 1),)
+    votes = LabelPosteriors((1,), {k: (box, np.float16([v])) for k, v in ((1, 0.1), (2, 0.3))})
+    shared = shared_out([np.float32([0.8])], votes, np.array([0, 1, 1]))
+    assert [shared.of(k)[0] for k in range(3)] == pytest.approx([0.2, 0.2, 0.6], abs=0.01)
+
+
+@pytest.fixture(scope="module")
+def unseen_end():
+    """A model of balls, and a longer body whose end does not show in its image."""
+    shape = (32, 32, 40)
+    balls = [disc(shape, (16, 16, 18), radius).astype(np.uint8) for radius in (8, 9, 10)]
+    model = nsp.train("atlas", [noisy(ball) for ball in balls], balls)
+    return (
+        replace(model, familiar=None),
+        noisy(balls[1], seed=1),
+        balls[1] | disc(shape, (16, 16, 23), 9),
+    )
+
+
+@pytest.mark.parametrize("hint", ["pins", "a slice"])
+def test_pins_or_a_corrected_slice_mend_the_volume_around_them(unseen_end, hint):
+    model, image, truth = unseen_end
+    section = truth * (np.arange(32) == 16)[:, None, None]
+    pins = np.array([[16, 16, 31.5], [16, 22, 29.5], [10, 16, 29.5]])
+    given = {"pins": pins} if hint == "pins" else {"starts": section}
+    before, after = (nsp.segment(image, model, **own).labels for own in ({}, given))
+    assert dice(before[:15], truth[:15]) < 0.86
+    assert dice(after[:15], truth[:15]) > 0.9
+    assert hint == "pins" or np.array_equal(after[16], truth[16])
+
+
+def test_a_start_says_which_of_two_is_meant(unseen_end):
+    model, image, _ = unseen_end
+    pair = np.concatenate([image, image], 2)
+    for x in (18, 58):
+        found = nsp.segment(pair, model, np.array([[16, 16, x]])).labels
+        assert dice(found, disc(pair.shape, (16, 16, x), 9)) > 0.9
+    with pytest.raises(ValueError, match="no label 2"):
+        nsp.segment(pair, model, np.array([[16, 16, 18], [16, 16, 58]]))

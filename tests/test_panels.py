@@ -310,6 +310,7 @@ def test_fit_landmarks_drag_one_and_export(viewer, dock, press, saving_to, tmp_p
     assert viewer.dims.current_step[0] == 5
 
 
+@pytest.mark.usefixtures("with_filters")
 def test_atlases_from_layers_label_a_scan(viewer, dock, press, organs):
     viewer.open_sample(PLUGIN, "organs")
     panel = dock("Multi-atlas fusion")

@@ -55,6 +55,7 @@ def encoder_folder(brief_model, tmp_path):
 
 def test_no_training_option_goes_untested():
     below = {"label_values", "outlined", "appearance", "steps", "encoder", "device"}
+    below.add("label_table")  # in test_label_tables.py
     assert {own.name for own in fields(EmbeddingOptions)} == EMBEDDINGS.keys()
     assert {own.name for own in fields(ManifoldOptions)} == EMBEDDINGS.keys() | below
 

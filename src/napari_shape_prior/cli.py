@@ -212,7 +212,7 @@ for _method in METHODS.values():
 @click.option(
     "--pins",
     type=_INPUT,
-    help="Points that snakes and active shapes must pass through, named like the images.",
+    help="Points that snakes, active shapes and atlases must pass through, named like the images.",
 )
 @click.option(
     "--workers", type=click.IntRange(0), default=0, help="Processes to use.  [default: all cores]"
@@ -313,6 +313,25 @@ def project(model: Path, mask: Path, output: Path, **settings: Any) -> None:
     from .files.models import load
 
     save(ShapeManifold(load(model)).project(mask, **_given(settings)).result, output)
+
+
+@main.command()
+@click.argument("model", type=_INPUT)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=_FILE,
+    help="The table: *.txt for ITK-SNAP, *.lut for FreeSurfer or *.ctbl for Slicer.",
+)
+def names(model: Path, output: Path) -> None:
+    """Write the names of a model's structures as a label table."""
+    from .files.label_tables import write_label_table
+    from .files.models import load
+
+    if not (known := load(model).names):
+        raise ValueError(f"{model.name} has no names. Train it with --label-table.")
+    write_label_table(output, known)
 
 
 @main.command()

@@ -48,9 +48,9 @@ KINDS = {
     "colour": Kind("manifold", stained_cells, 3, FILTERS, clicked=True),
     "volume": Kind("manifold", partial(scenes.organs, shape=(28, 36, 36)), 4, FILTERS),
     "shapes": Kind("manifold", cells, 3, clicked=True, with_images=False),
-    "asm": Kind("asm", fish, 5),
-    "landmarks": Kind("asm", fish, 5, landmarks=True),
-    "atlas": Kind("atlas", partial(scenes.organs, shape=(64, 64)), 5),
+    "asm": Kind("asm", fish, 5, FILTERS),
+    "landmarks": Kind("asm", fish, 5, FILTERS, landmarks=True),
+    "atlas": Kind("atlas", partial(scenes.organs, shape=(64, 64)), 5, FILTERS),
 }
 
 

@@ -15,6 +15,7 @@ from ..compute.pipeline import measure as measures
 from ..compute.pipeline.views import in_view, mirroring
 from ..files.folders import suffix_of
 from ..files.images import write_image
+from ..files.label_tables import LABEL_TABLES, write_label_table
 from ..files.landmarks import Record, write_tps
 from ..files.models import Model
 from ..files.raster import Raster
@@ -116,7 +117,8 @@ def save(result: Result, path: str | PathLike[str]) -> None:
 
     An image format gets the labels, with the input's geometry; ``.csv`` the measurements; ``.zip``
     ImageJ ROIs and ``.geojson`` QuPath annotations of the whole masks; ``.tps`` the landmarks;
-    ``.obj`` the surfaces of a volume's objects.
+    ``.obj`` the surfaces of a volume's objects; and ``.txt``, ``.lut`` or ``.ctbl`` the labels'
+    names, for ITK-SNAP, FreeSurfer or Slicer.
     """
     path, raster = Path(path), result.source.raster if result.source else Raster(None)
     suffix = suffix_of(path)
@@ -133,6 +135,8 @@ def save(result: Result, path: str | PathLike[str]) -> None:
         save_geojson(result, path)
     elif suffix == ".obj":
         save_surfaces(result, path)
+    elif suffix in LABEL_TABLES:
+        write_label_table(path, {item.label: "" for item in result.objects} | dict(raster.names))
     elif suffix == ".tps":
         if not (records := records_of(result, raster.path.name if raster.path else raster.name)):
             raise ValueError("This result has no landmarks. Only an active shape model gives them.")

@@ -59,7 +59,8 @@ def segment(
     channels
         The indices of the channels to segment. ``measure`` gives the intensity of all.
     pins
-        Points through which snakes must pass, or at which the nearest landmarks are held.
+        Points through which snakes or the outlines of atlases must pass, or at which the nearest
+        landmarks are held.
     **options
         The method's options.
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..compute.appearance.label_checks import CHANCE, check_labels
@@ -18,6 +19,7 @@ from ..compute.pipeline.classes import split_nested
 from ..compute.pipeline.familiarity import Familiarity
 from ..compute.shapes.slices import with_slices_filled
 from ..files.encoder import read_encoder
+from ..files.label_tables import read_label_table
 from ..files.models import Model
 from .gathering import Gathered, gather
 from .images import Layout
@@ -75,7 +77,14 @@ def training(
 ) -> Solver[Model]:
     """``train`` as a solver, for what ``paired`` gave."""
     options = method_named(method).training.of(settings)
-    return (yield from learn(method, (yield from gather(pairs, layout, skipped)), options))
+    table = Path(options.label_table).expanduser()
+    names = read_label_table(table) if options.label_table else {}
+    gathered = yield from gather(pairs, layout, skipped)
+    values = {item.label for example in gathered.examples for item in example.objects}
+    if names and not values & names.keys():
+        raise ValueError(f"{table.name} names none of the labels' values. Choose their own table.")
+    names = {value: name for value, name in names.items() if value in values}
+    return (yield from learn(method, replace(gathered, names=gathered.names | names), options))
 
 
 def interpreted(gathered: Gathered, meaning: str) -> tuple[Gathered, str]:

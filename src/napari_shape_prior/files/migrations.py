@@ -11,6 +11,7 @@ import numpy as np
 
 from ..compute.core.archive import Archive, Value
 from ..compute.core.runtime import Array
+from ..compute.methods.atlas.label_classes import classes_of
 
 _MAX_PRIOR = 6.0
 """Format 1 silenced the prior where both classifiers were sure and had proved reliable. Now the
@@ -132,6 +133,8 @@ def _asm(old: Mapping[str, Any], new: Archive) -> None:
 def _atlas(old: Mapping[str, Any], new: Archive) -> None:
     library = old["library"]
     new.put(recipe="atlas-1", trust=old["trust"], label_values=library["values"])
+    pairs = [(atlas["image"], atlas["labels"]) for atlas in library["atlases"]]
+    new.put(classes=classes_of(pairs, len(library["values"])))
     (new / "template").put(image=library["template"]["values"], correlation=library["fit"])
     (new / "template" / "grid").put(**_picked(library["template"]["grid"], "origin step"))
     if old["correction"] is not None:

@@ -104,7 +104,7 @@ def pixels_layer(result: Result, values: Array, attributes: dict[str, Any], kind
 
 
 def features_of(result: Result) -> dict[str, list[Any]]:
-    """The scores of a result such that row n describes label n, as napari's table assumes.
+    """A result's names and scores, such that row n describes label n, as napari's table assumes.
 
     In a time-lapse they are those of each object's last frame.
     """
@@ -112,7 +112,12 @@ def features_of(result: Result) -> dict[str, list[Any]]:
     top = max(rows, default=0)
     index = list(range(top + 1)) if top < _MOST_DENSE_ROWS else sorted(rows)
     names = dict.fromkeys(name for scores in rows.values() for name in scores)
-    return {"index": index} | {n: [rows.get(k, {}).get(n, np.nan) for k in index] for n in names}
+    titles = result.source.raster.names if result.source else {}
+    return (
+        {"index": index}
+        | ({"name": [titles.get(k, "") for k in index]} if titles else {})
+        | {n: [rows.get(k, {}).get(n, np.nan) for k in index] for n in names}
+    )
 
 
 def labels_layer(result: Result, name: str) -> LayerData:

@@ -17,7 +17,7 @@ class AtlasPanel(SegmentingPanel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer, "atlas")
         self.add_training()
-        page = self.add_segmenting(starts=False)
+        page = self.add_segmenting(pins=True, inferred=False)
         self.atlases, self.values = Choice(), Choice()
         self.atlases.setToolTip(
             "The atlases of the last run, each with how well it registered, from 0 to 1."
@@ -42,6 +42,10 @@ class AtlasPanel(SegmentingPanel):
             )
         )
         self.say("Choose labelled scans and press Train, or load a model.")
+
+    def is_start(self, layer: Any) -> bool:
+        """Starts only mend a bad result, so the user must ask for them."""
+        return False
 
     def finished(self, result: Result) -> None:
         super().finished(result)

@@ -162,6 +162,6 @@ class ModelPanel(Panel):
                 layer = add_layer(self.viewer, (data, attributes | {"name": name}, kind))
                 layer.metadata[_PREDICTION] = True
             for layer in add_result(self.viewer, result, "prediction"):
-                layer.metadata |= {DERIVED: True, _PREDICTION: True}  # and so is no example
+                layer.metadata.update({DERIVED: True, _PREDICTION: True})  # and so is no example
 
         self.start(solver(), done)

@@ -12,7 +12,7 @@ from ..api.opening import opened
 from ..api.segmenting import segmenting
 from ..compute.core.progress import as_solver
 from ..compute.core.results import Result
-from ..compute.methods.registry import CONTOURS, METHODS
+from ..compute.methods.registry import METHODS
 from ..layers.reading import placement_of
 from ..layers.writing import layers_of
 from .controls import Form, LayerChoice, Settings, file_to_write, of_kind, show_row, side_by_side
@@ -21,13 +21,10 @@ from .models import ModelPanel
 
 _FORMATS = (
     "Measurements (*.csv);;ImageJ ROIs (*.zip);;QuPath GeoJSON (*.geojson);;Label image (*.tif)"
+    ";;Names for ITK-SNAP (*.txt);;Names for FreeSurfer (*.lut);;Names for Slicer (*.ctbl)"
 )
 _WITH_MODEL = ("prior", "projection", "search", "device")
 """The options of contours that do nothing without a model."""
-
-
-def _is_start(layer: Any) -> bool:
-    return is_input(layer) and not layer.name.startswith("pins")
 
 
 class SegmentingPanel(ModelPanel):
@@ -49,30 +46,35 @@ class SegmentingPanel(ModelPanel):
         self.job: dict[str, Any] = {}
         self._name = ""
 
-    def add_segmenting(self, starts: bool = True, pins: bool = False, surface: bool = True) -> Form:
+    def is_start(self, layer: Any) -> bool:
+        """Whether a layer is taken for the starts unless the user chooses another."""
+        return is_input(layer) and not layer.name.startswith("pins")
+
+    def add_segmenting(
+        self, pins: bool = False, surface: bool = True, inferred: bool = True
+    ) -> Form:
         page, viewer = self.page("Segment"), self.viewer
         images = LayerChoice(viewer, of_kind("Image"), "", is_input)
         self.image = page.add(images, "Image", "The image to segment.")
-        if starts:
-            self.starts = LayerChoice(
-                viewer, of_kind("Points", "Shapes", "Labels"), "none: the model searches", _is_start
-            )
-            page.add(
-                self.starts,
-                "Starts",
-                "A click in each object, a rough outline, or labels. Start k becomes label k.",
-            )
-            clicks = self.button(
-                "Add clicks",
-                "Add a Points layer, to click once in each object.",
-                partial(self._new, "points", "clicks"),
-            )
-            drawing = self.button(
-                "Draw starts",
-                "Add a Shapes layer, to draw around each object or along a line.",
-                partial(self._new, "shapes", "starts"),
-            )
-            page.add(side_by_side(clicks, drawing))
+        self.starts = LayerChoice(
+            viewer, of_kind("Points", "Shapes", "Labels"), "none: the model searches", self.is_start
+        )
+        page.add(
+            self.starts,
+            "Starts",
+            "A click in each object, a rough outline, or labels. Start k becomes label k.",
+        )
+        clicks = self.button(
+            "Add clicks",
+            "Add a Points layer, to click once in each object.",
+            partial(self._new, "points", "clicks"),
+        )
+        drawing = self.button(
+            "Draw starts",
+            "Add a Shapes layer, to draw around each object or along a line.",
+            partial(self._new, "shapes", "starts"),
+        )
+        page.add(side_by_side(clicks, drawing))
         if pins:
             self.pins = LayerChoice(
                 viewer, of_kind("Points"), "none", lambda layer: layer.name.startswith("pins")
@@ -90,7 +92,7 @@ class SegmentingPanel(ModelPanel):
             self.surface = self.settings.more.add(
                 QCheckBox(), "Add a surface", "For a volume, add a Surface layer too."
             )
-        if self.way in CONTOURS:
+        if inferred:
             self.inferred = page.add(
                 QCheckBox("Mark the inferred parts"),
                 tip="With a model, add points along the parts of the outlines that are hidden.",

@@ -132,7 +132,9 @@ class NetworkAppearance:
     def with_intensity_range(self, image: Image, box: Box) -> Image:
         return with_typical_range(image, box, self.geometry.step)
 
-    def predict(self, image: Image, box: Box, pyramid: Pyramid, device: str) -> Solver[Prediction]:
+    def predict(
+        self, image: Image, box: Box, pyramid: Pyramid | None, device: str
+    ) -> Solver[Prediction]:
         geometry = self.geometry
         channels, grid = normalised(image, box, image.stride(geometry.step))
         total = np.zeros((geometry.outputs, *grid.shape), np.float32)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..core.filters import pyramid_step
-from ..core.options import ManifoldOptions
+from ..core.options import AppearanceOptions, ManifoldOptions
 from ..core.progress import Progress, Solver, as_one_step, subtask
 from ..core.runtime import Array, in_threads
 from .annotations import AnnotatedImage, Annotation, core_margin
@@ -56,7 +56,7 @@ _MLP_STEPS_BESIDE_NETWORK = 0.7
 """The share of those steps that a boundary classifier gets if a network needs the time."""
 _EARLY_STAGE, _EARLY_SIZES = 0.1, 2
 """The completeness is estimated after this share of the steps, or so many batch sizes."""
-_FIRST_STAGE = 0.65
+FIRST_STAGE = 0.65
 """The share of the network's steps that are taken without the held-out objects."""
 _NETWORK_TIME = 0.85
 """The share of the progress bar that the network takes."""
@@ -88,6 +88,34 @@ def _with_background(images: Sequence[AnnotatedImage], step: float) -> list[Anno
         if pixels < _MAX_PIXELS or margin < _BOUNDARY_CONTEXT:
             return wide
         margin /= 2
+
+
+def _targets(
+    images: Sequence[AnnotatedImage], geometry: NetworkGeometry, margins: Sequence[float]
+) -> list[TrainingImage]:
+    return in_threads(lambda one: TrainingImage.of(one, geometry, margins), images)
+
+
+def network_trainer(
+    images: Sequence[AnnotatedImage],
+    margins: Sequence[float],
+    instances: bool,
+    max_rotation: float | None,
+    options: AppearanceOptions,
+    encoder: EncoderSource,
+) -> tuple[NetworkTrainer, list[AnnotatedImage]]:
+    """A trainer, and the images as it sees them: scaled in intensity, and with their background.
+
+    ``margins`` has the core margin of each class. The other two are as in ``ClassTraits``.
+    """
+    weights = encoder(options.encoder)
+    from .network_training import NetworkTrainer  # imports PyTorch
+
+    geometry = NetworkGeometry.choose(images, len(margins), instances)
+    scaled = in_threads(partial(_with_typical_range, step=geometry.step), images)
+    wide = _with_background(scaled, geometry.step)
+    sampler = CropSampler(_targets(wide, geometry, margins), geometry, max_rotation)
+    return NetworkTrainer(sampler, geometry, weights, options.steps, options.device), wide
 
 
 def _at_most(completeness: float, one: AnnotatedImage) -> AnnotatedImage:
@@ -126,11 +154,11 @@ class AppearanceTrainer:
         self.surroundings = self.images
         self._network: NetworkTrainer | None = None
         if options.appearance == "network":
-            weights = encoder(options.encoder)
-            geometry = NetworkGeometry.choose(self.images, len(self._margins), traits.instances)
-            self.images = in_threads(partial(_with_typical_range, step=geometry.step), self.images)
-            self.surroundings = _with_background(self.images, geometry.step)
-            self._network = self._network_trainer(geometry, weights)
+            self._network, self.surroundings = network_trainer(
+                self.images, self._margins, traits.instances, traits.max_rotation, options, encoder
+            )
+            pairs = zip(self.images, self.surroundings)
+            self.images = [replace(one, image=wide.image) for one, wide in pairs]
         self._as_given = self.surroundings
         self._is_estimated_partial = False
         self.pyramids = in_threads(self._pyramid, self.images)
@@ -171,19 +199,6 @@ class AppearanceTrainer:
             copies.append(AnnotatedImage(image, image.box, annotations))
         return copies
 
-    def _network_trainer(
-        self, geometry: NetworkGeometry, encoder: Mapping[str, Array]
-    ) -> NetworkTrainer:
-        from .network_training import NetworkTrainer  # imports PyTorch
-
-        sampler = CropSampler(self._targets(geometry), geometry, self._traits.max_rotation)
-        return NetworkTrainer(sampler, geometry, encoder, self._options.steps, self._options.device)
-
-    def _targets(self, geometry: NetworkGeometry) -> list[TrainingImage]:
-        return in_threads(
-            lambda one: TrainingImage.of(one, geometry, self._margins), self.surroundings
-        )
-
     def _features(self, pyramid: Pyramid) -> Features:
         return Features(pyramid, self._first_level, self._traits.max_rotation is not None)
 
@@ -210,14 +225,14 @@ class AppearanceTrainer:
 
     def train_without_held_out(self) -> Solver[None]:
         early, later = _FIRST_BATCH_SIZES[:_EARLY_SIZES], _FIRST_BATCH_SIZES[_EARLY_SIZES:]
-        share = _EARLY_STAGE / _FIRST_STAGE
+        share = _EARLY_STAGE / FIRST_STAGE
         yield from subtask(self._train(early, self._mlp_steps, _EARLY_STAGE, False), 0, share)
         outlined = self._options.outlined if self._traits.instances else "all"
         if outlined != "all" and not all(one.coverage.is_known for one in self.images):
             found = yield from self._outlined_share(share)
             if outlined == "some" or found < COMPLETE:
                 self._assume(assumed_completeness(found))
-        yield from subtask(self._train(later, self._mlp_steps, _FIRST_STAGE, False), share, 1)
+        yield from subtask(self._train(later, self._mlp_steps, FIRST_STAGE, False), share, 1)
         # So early, debris may have passed for objects. It has been told apart by now.
         may_revise = outlined == "auto" and self._is_estimated_partial
         if may_revise and (yield from self._outlined_share(1)) >= COMPLETE:
@@ -256,7 +271,8 @@ class AppearanceTrainer:
             replace(one, annotations=[*one.annotations, *more])
             for one, more in zip(self.surroundings, found)
         ]
-        self._network.sampler.images = self._targets(self._network.appearance().geometry)
+        geometry = self._network.appearance().geometry
+        self._network.sampler.images = _targets(self.surroundings, geometry, self._margins)
 
     def train_with_held_out(self) -> Solver[None]:
         yield from self._train(_SECOND_BATCH_SIZES, self._mlp_steps // 2, 1.0, True)

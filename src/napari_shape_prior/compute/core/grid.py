@@ -4,6 +4,7 @@ A position is a pixel index times the spacing, so the first pixel's centre is th
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -96,6 +97,11 @@ class Grid:
     def end(self) -> Array:
         """The last position."""
         return self.origin + (np.array(self.shape) - 1) * self.step
+
+    @property
+    def corners(self) -> Array:
+        """The positions (2 ** ndim, ndim) of the outermost points."""
+        return np.array(list(product(*zip(self.origin, self.end))))
 
     def indices(self, positions: Array) -> Array:
         """Positions (..., ndim) as fractional indices."""

@@ -92,6 +92,11 @@ class TrainingOptions(Options):
         choices=("auto", "all", "some"),
         basic=True,
     )
+    label_table: str = option(
+        "",
+        "Label table",
+        "A file from ITK-SNAP, FreeSurfer or Slicer that names the label values.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +115,8 @@ class AppearanceOptions(DeviceOptions):
         "network",
         "Appearance",
         "A network with a pretrained encoder, which is downloaded once. Filters need no download "
-        "and train in seconds, but suit only objects that stand out well.",
+        "and train in seconds, but suit only objects that stand out well. With filters, atlases "
+        "go by the intensities alone.",
         choices=("network", "filters"),
     )
     steps: int = option(
@@ -226,7 +232,7 @@ class SnakeOptions(ContourOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AtlasTrainingOptions(TrainingOptions):
+class AtlasTrainingOptions(AppearanceOptions, TrainingOptions):
     learn_correction: bool = option(
         True, "Learn a correction", "Learn the systematic errors of fusion by leaving atlases out."
     )
@@ -252,7 +258,7 @@ class FusionOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AtlasOptions(FusionOptions):
+class AtlasOptions(DeviceOptions, FusionOptions):
     atlases: int = option(
         20,
         "Atlases used",
@@ -266,7 +272,14 @@ class AtlasOptions(FusionOptions):
         "Affine is quicker, and less exact.",
         choices=("deformable", "affine"),
     )
-    correct: bool = option(True, "Correct", "Apply the correction that training learned.")
+    any_pose: bool = option(
+        True,
+        "Try all poses",
+        "If the atlases match poorly, look for the anatomy turned or mirrored in every way.",
+    )
+    correct: bool = option(
+        True, "Correct", "Apply what training learned: the correction, and the network's own vote."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

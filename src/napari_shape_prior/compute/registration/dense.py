@@ -34,6 +34,7 @@ def register_dense(
     Each step is ``G * (r g) / G * |g|^2``, with ``r`` the difference of the images, ``g`` the mean
     of their gradients and ``G`` a Gaussian. It is composed with the displacement so far, which is
     then smoothed a little. Both are smooth, so they are kept on every other grid point.
+    Any guides add their own ``r g`` and ``|g|^2``. The correlation is that of the images alone.
     ``stiffness`` is the sigma of ``G``, in steps of that coarser grid.
     """
     ndim = fixed[0].values.ndim
@@ -55,14 +56,18 @@ def register_dense(
         )
         matrix = np.zeros((3, 4), np.float32)
         matrix[3 - ndim :, 3 - ndim :] = into.matrix[:-1]
-        target, source = as_volume(fixed_level.values), as_volume(moving_level.values)
+        pairs = [
+            list(map(as_volume, own)) for own in zip(fixed_level.channels, moving_level.channels)
+        ]
         inverse_step = as_triples(1 / grid.step)
-        warped = np.empty_like(target)
+        warped = np.empty_like(pairs[0][0])
         sums = np.empty((ndim + 1, *as_volume(field[0]).shape), np.float32)
         flow = field.reshape(ndim, *sums.shape[1:])
         for _ in range(_FINEST_ITERATIONS if depth == len(fixed) - 1 else _COARSE_ITERATIONS):
-            _warp(target, source, flow, matrix, inverse_step, warped)
-            _forces(target, warped, inverse_step, sums)
+            sums[:] = 0
+            for target, source in pairs:
+                _warp(target, source, flow, matrix, inverse_step, warped)
+                _forces(target, warped, inverse_step, sums)
             smooth = blur(sums, stiffness * unit_sigma)
             squared_gradient = smooth[ndim] + _DAMPING * smooth[ndim].mean() + np.float32(1e-12)
             step = smooth[:ndim] * _STEP_GAIN / squared_gradient
@@ -136,10 +141,9 @@ def _warp(
 
 @kernel
 def _forces(target: Array, warped: Array, inverse_step: Array, sums: Array) -> None:
-    """Sum ``r g``, and last ``|g|^2``, over blocks of two pixels a side."""
+    """Add up ``r g``, and last ``|g|^2``, over blocks of two pixels a side."""
     nz, ny, nx = target.shape
     last = len(sums) - 1
-    sums[:] = 0
     for z in range(nz):
         z0, z1 = max(z - 1, 0), min(z + 1, nz - 1)
         for y in range(ny):

@@ -1,7 +1,7 @@
 """Rigid, similarity and affine registration by Gauss-Newton steps on local contrast."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import chain, combinations, repeat
 
 import numpy as np
 from scipy import fft
@@ -20,14 +20,21 @@ _MIN_OVERLAP_POINTS, _FULL_OVERLAP = 12, 0.7
 """A correlation needs so many samples, and is discounted below this share of a full overlap."""
 _DAMPING = 1e-3
 """Of the mean of the normal equations' diagonal, which it is added to."""
+_ANCHOR = 0.03
+"""Of the same mean. Where guides gave the start, this pulls its linear part back there: thick
+slices say too little about a stretch or a tilt across them."""
 _STEP_GAIN = 1.5
 """Over-relaxation: gradients by central differences make plain steps too short."""
 _TOLERANCE = 0.01
 """In steps of the level: a smaller update ends the iteration."""
 _ROTATION_STEP, _MAX_ROTATION = {2: 0.3, 3: 0.6}, 0.6
 """In radians: the rotations from which a registration sets out."""
-_REFINED_STARTS, _KEPT_STARTS = 4, 3
-"""So many of those are refined on the coarsest level, and so many go on to the next."""
+_REFINED_STARTS, _KEPT_STARTS = 4, (6, 3)
+"""So many of those are refined rigidly. So many starts go on to the first two levels."""
+_ANY_ROTATION_STEP, _REFINED_TURNS = {2: 0.3, 3: 0.55}, {2: 6, 3: 40}
+"""The same two for a search through all rotations and reflections."""
+_MIRROR_DISCOUNT = 0.9
+"""A reflection's score counts for this much, lest a symmetric body be mirrored by chance."""
 _MAX_ANISOTROPY, _MIN_STRETCH, _MAX_STRETCH = 2.2, 0.4, 2.5
 """Beyond these, a transform has collapsed onto some accidental likeness."""
 
@@ -56,15 +63,17 @@ class Matcher:
         )
         indices = np.transpose(np.unravel_index(np.sort(chosen), grid.shape)).astype(np.float32)
         self._positions = grid.positions(indices).astype(np.float32)
-        self._values = sample(fixed.values, indices)
+        self._values = [sample(channel, indices) for channel in fixed.channels]
         self._middle = (grid.origin + grid.end) / 2
         self._step = float(grid.step.min())
         self._radius = float(np.linalg.norm(grid.end - grid.origin)) / 2
         self._generators = _generators(ndim, kind)
-        gradient = gradient_at(fixed.values, indices) / grid.step
         offsets = (self._positions - self._middle) / self._radius
-        by_linear_part = np.einsum("ni,kij,nj->nk", gradient, self._generators, offsets)
-        self._jacobian = np.c_[gradient, by_linear_part].astype(np.float32)
+        self._jacobians = []
+        for channel in fixed.channels:
+            gradient = gradient_at(channel, indices) / grid.step
+            by_linear_part = np.einsum("ni,kij,nj->nk", gradient, self._generators, offsets)
+            self._jacobians.append(np.c_[gradient, by_linear_part].astype(np.float32))
 
     def correlation(self, moving: Level, transform: Affine) -> float:
         """The correlation where the images overlap, discounted if that is only a small part."""
@@ -78,20 +87,38 @@ class Matcher:
         possible = min(1.0, volume / (2 * self._radius / np.sqrt(ndim)) ** ndim)
         discount = min(1.0, overlap.mean() / (_FULL_OVERLAP * possible))
         values = warp(moving.values, moving.grid, moved[overlap])
-        return correlation(self._values[overlap], values) * discount
+        return correlation(self._values[0][overlap], values) * discount
+
+    def agreement(self, moving: Level, transform: Affine) -> float:
+        """The mean correlation of the guides, or 0 if there are none."""
+        moved = transform(self._positions)
+        pairs = zip(self._values[1:], moving.guides)
+        return float(np.mean([correlation(a, warp(b, moving.grid, moved)) for a, b in pairs] or 0))
+
+    def score(self, moving: Level, transform: Affine) -> float:
+        return self.correlation(moving, transform) + self.agreement(moving, transform)
 
     def refine(self, moving: Level, transform: Affine, steps: int = 25) -> Affine:
         """Improve a transform by up to ``steps`` Gauss-Newton steps, with a Cauchy loss."""
-        ndim = len(self._middle)
+        ndim, channels = len(self._middle), moving.channels
+        anchor = _ANCHOR * (min(len(channels), len(self._values)) > 1)
+        moved = np.zeros(ndim + len(self._generators))
+        is_linear = np.arange(len(moved)) >= ndim
         for _ in range(steps):
             indices = moving.grid.indices(transform(self._positions))
             room = np.minimum(indices, np.array(moving.grid.shape, np.float32) - 1 - indices)
             overlap = np.clip(np.minimum.reduce(list(room.T)) + 0.5, 0, 1)
-            residual = sample(moving.values, indices) - self._values
-            weighted = self._jacobian.T * (overlap / (1 + residual**2))
-            system = (weighted @ self._jacobian).astype(float)
-            system += (_DAMPING * np.trace(system) / len(system) + 1e-9) * np.eye(len(system))
-            change = -_STEP_GAIN * np.linalg.solve(system, weighted @ residual)
+            system, descent = np.zeros((len(moved), len(moved))), np.zeros(len(moved))
+            for channel, values, jacobian in zip(channels, self._values, self._jacobians):
+                residual = sample(channel, indices) - values
+                weighted = jacobian.T * (overlap / (1 + residual**2))
+                system += weighted @ jacobian
+                descent += weighted @ residual
+            usual = np.trace(system) / len(system)
+            pull = usual * anchor * is_linear
+            system += np.diag(usual * _DAMPING + pull + 1e-9)
+            change = -_STEP_GAIN * np.linalg.solve(system, descent + pull * moved)
+            moved += change
             linear = expm(np.tensordot(change[ndim:], self._generators, 1) / self._radius)
             transform = transform.after(
                 Affine(linear, self._middle + change[:ndim] - linear @ self._middle)
@@ -109,44 +136,63 @@ def register_linear(
     It sets out from ``guess``, from the same with the centres together, and from rotations of it,
     each shifted to where the images correlate best.
     """
-    first, other = fixed[0], moving[0]
-    ndim = first.values.ndim
-    middle = (first.grid.origin + first.grid.end) / 2
-    centred = Affine(guess.linear, (other.grid.origin + other.grid.end) / 2 - guess.linear @ middle)
-    rotated = [
-        centred.after(Affine(r, middle - r @ middle))
-        for r in orientations(ndim, _ROTATION_STEP[ndim], _MAX_ROTATION)
-    ]
-    rough = Matcher(first, "rigid")
-    shifted = sorted(
-        (_shifted(first, other, start) for start in rotated),
-        key=lambda t: -rough.correlation(other, t),
-    )
-    found = [rough.refine(other, start) for start in [guess, centred, *shifted[:_REFINED_STARTS]]]
-    scores = [0.0]
-    for depth, (level, moving_level) in enumerate(zip(fixed, moving)):
+    ndim = fixed[0].values.ndim
+    rotations = orientations(ndim, _ROTATION_STEP[ndim], _MAX_ROTATION)
+    starts = [guess, _centred(fixed[0], moving[0], guess.linear)]
+    starts += _best_shifted(fixed[0], moving[0], guess.linear @ rotations)[:_REFINED_STARTS]
+    return best_refined(fixed, moving, kind, starts)
+
+
+def register_in_any_pose(fixed: Sequence[Level], moving: Sequence[Level]) -> tuple[Affine, float]:
+    """As ``register_linear`` for an affine transform, from every rotation and reflection."""
+    ndim = fixed[0].values.ndim
+    starts = _best_shifted(fixed[0], moving[0], orientations(ndim, _ANY_ROTATION_STEP[ndim]))
+    return best_refined(fixed, moving, "affine", starts[: _REFINED_TURNS[ndim]])
+
+
+def best_refined(
+    fixed: Sequence[Level], moving: Sequence[Level], kind: str, starts: Sequence[Affine]
+) -> tuple[Affine, float]:
+    """Refine some transforms, coarse to fine, and give the best with the images' correlation."""
+    rough = Matcher(fixed[0], "rigid")
+    found = {start: rough.refine(moving[0], start) for start in starts}
+    kept = sorted(found, key=lambda start: -rough.score(moving[0], found[start]))
+    for count, level, moving_level in zip(chain(_KEPT_STARTS, repeat(1)), fixed, moving):
         matcher = Matcher(level, kind)
-        found = [matcher.refine(moving_level, transform) for transform in found]
-        plausible = [_is_plausible(t.linear @ np.linalg.inv(guess.linear)) for t in found]
-        scores = [
-            matcher.correlation(moving_level, t) if ok else 0.0 for t, ok in zip(found, plausible)
-        ]
-        order = np.argsort(scores, kind="stable")[::-1][: 1 if depth else _KEPT_STARTS]
-        found = [found[k] for k in order]
-    return found[0], max(scores)
+        found = {start: matcher.refine(moving_level, found[start]) for start in kept[:count]}
+        scores = {s: _trust(s, t) * matcher.score(moving_level, t) for s, t in found.items()}
+        kept = sorted(found, key=lambda start: -scores[start])
+    best = found[kept[0]]
+    return best, matcher.correlation(moving[-1], best) * (_trust(kept[0], best) > 0)
 
 
-def _is_plausible(linear: Array) -> bool:
-    largest, smallest = np.linalg.svd(linear, compute_uv=False)[[0, -1]]
-    in_range = smallest > _MIN_STRETCH and largest < _MAX_STRETCH
-    return bool(in_range and largest < _MAX_ANISOTROPY * smallest)
+def _centred(fixed: Level, moving: Level, linear: Array) -> Affine:
+    """The transform with a given linear part that takes one level's middle to the other's."""
+    middle, other = ((level.grid.origin + level.grid.end) / 2 for level in (fixed, moving))
+    return Affine(linear, other - linear @ middle)
+
+
+def _best_shifted(fixed: Level, moving: Level, linear_parts: Array) -> list[Affine]:
+    """A transform for each linear part, shifted as fits best, and the best of them first."""
+    rough = Matcher(fixed, "rigid")
+    shifted = (_shifted(fixed, moving, _centred(fixed, moving, own)) for own in linear_parts)
+    return sorted(shifted, key=lambda transform: -rough.correlation(moving, transform))
+
+
+def _trust(start: Affine, refined: Affine) -> float:
+    """0 for a transform that has collapsed, 1 for a plausible one, and less for a reflection."""
+    stretches = np.linalg.svd(refined.linear @ np.linalg.inv(start.linear), compute_uv=False)
+    largest, smallest = stretches[[0, -1]]
+    if smallest < _MIN_STRETCH or largest > min(_MAX_STRETCH, _MAX_ANISOTROPY * smallest):
+        return 0.0
+    return 1.0 if np.linalg.det(refined.linear) > 0 else _MIRROR_DISCOUNT
 
 
 def _shifted(fixed: Level, moving: Level, transform: Affine) -> Affine:
     """The transform, preceded by the shift at which the two images correlate best."""
     grid = fixed.grid
     shape = np.array(grid.shape)
-    corners = transform.inverse(np.array([moving.grid.origin, moving.grid.end]))
+    corners = transform.inverse(moving.grid.corners)
     far = np.abs(corners - (grid.origin + grid.end) / 2).max(0)
     margin = np.clip(np.ceil(far / grid.step - shape / 2), 0, 2 * shape).astype(int)
     wide = Grid(grid.origin - margin * grid.step, grid.step, tuple(grid.shape + 2 * margin))

@@ -1,6 +1,7 @@
 """Images made comparable: a pyramid of local contrast, which gain and bias leave alone."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,14 +13,26 @@ _CONTRAST_SIGMA = 3
 """In steps of a level: the neighbourhood of the local mean and variance."""
 _MIN_VARIANCE = 0.1
 """Of the mean local variance. It keeps the noise in flat regions from being amplified."""
+_GUIDE_GAIN = np.float32(3)
+"""A structure's boundary then counts about as much as a strong edge in the local contrast."""
 
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """One level of a pyramid: a single-channel image on a grid."""
+    """One level of a pyramid: a single-channel image on a grid.
+
+    ``guides`` are maps on the same grid, from 0 to 1, that a registration matches beside the image
+    if both levels have them. Each is the probability of one class of structures.
+    """
 
     values: Array
     grid: Grid
+    guides: Sequence[Array] = ()
+
+    @property
+    def channels(self) -> list[Array]:
+        """What a registration matches."""
+        return [self.values, *(_GUIDE_GAIN * guide for guide in self.guides)]
 
     def coarser(self, length: float) -> Level:
         """The level with a step of about a given length, where it is not longer already."""
@@ -30,8 +43,8 @@ class Level:
         shape = tuple(int(n) + 1 for n in (grid.end - grid.origin) / step + 1e-3)
         spare = grid.end - grid.origin - (np.array(shape) - 1) * step
         coarse = Grid(grid.origin + spare / 2, step, shape)
-        smooth = blur(self.values, 0.5 * np.sqrt(np.maximum((step / grid.step) ** 2 - 1, 0)))
-        return Level(grid.resample(smooth, coarse), coarse)
+        values, *guides = (reduced(own, grid, coarse) for own in (self.values, *self.guides))
+        return Level(values, coarse, guides)
 
     def contrast(self) -> Level:
         """Each value less the local mean, over the local standard deviation."""
@@ -39,7 +52,13 @@ class Level:
         centred = self.values - blur(self.values, sigma)
         variance = blur(centred**2, sigma)
         floor = np.float32(_MIN_VARIANCE * variance.mean() + 1e-12)
-        return Level(centred / np.sqrt(variance + floor), self.grid)
+        return replace(self, values=centred / np.sqrt(variance + floor))
+
+
+def reduced(values: Array, grid: Grid, onto: Grid) -> Array:
+    """Values on another grid, blurred first where that is coarser."""
+    smooth = blur(values, 0.5 * np.sqrt(np.maximum((onto.step / grid.step) ** 2 - 1, 0)))
+    return grid.resample(smooth, onto)
 
 
 def pyramid_steps(grid: Grid, max_points: int, min_across: int = 10) -> list[float]:

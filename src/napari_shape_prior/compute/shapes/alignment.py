@@ -44,6 +44,12 @@ def angle_of(rotations: Array) -> Array:
     return np.arccos(np.clip(cosine, -1, 1))
 
 
+def rotation_in(linear: Array) -> Array:
+    """The rotation or reflection that is nearest to a matrix."""
+    left, _, right = np.linalg.svd(linear)
+    return left @ right
+
+
 def orientations(ndim: int, step: float, limit: float | None = None) -> Array:
     """Matrices about ``step`` radians apart, the identity first.
 

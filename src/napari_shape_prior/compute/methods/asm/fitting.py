@@ -4,7 +4,7 @@ Each round searches around every point for where it belongs, and how surely. The
 posterior mean of the point model given those measurements, with outlying ones weighted down.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,7 +13,9 @@ from scipy.special import expit
 
 from ...appearance.boundary import BoundaryClassifier, Probes, sampling_step
 from ...appearance.pyramid import Pyramid
+from ...core.interpolation import sample
 from ...core.runtime import Array
+from ...detection.evidence import Evidence
 from ...detection.outlines import canonical_place
 from ...shapes.fitting import NORMAL_OFFSETS, peak
 from ...shapes.templates import Placements
@@ -36,6 +38,10 @@ _PEAK_RADIUS, _MIN_PEAK_SIGMA = 2.5, 0.4
 covariance, and the least standard deviation."""
 _FULL_LIKELIHOOD, _EDGE_GAIN = 0.6, 1.2
 """A landmark this likely has full strength, as has an edge whose weight times the gain is one."""
+_GUESS_WEIGHT = 0.25
+"""Where the image is hidden, the network's logits are a guess, and count for this much."""
+_MIN_SEEN = 0.1
+"""A landmark that is found with less strength is missing, as on a torn part."""
 _TANGENT_PRECISION = 0.01
 """Relative to that along the normal. It keeps points from sliding where the image cannot tell."""
 _REWEIGHTINGS, _OUTLIER_SIGMAS = 3, 2
@@ -60,11 +66,15 @@ class Measurements:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """Positions (points, ndim), and how well the image supports them, from 0 to 1."""
+    """Positions (points, ndim), and how well the image supports them, from 0 to 1.
+
+    A point ``is_inferred`` from the others if the image does not show it.
+    """
 
     points: Array
     mirror: bool
     quality: float
+    is_inferred: Array
 
 
 @cache
@@ -83,7 +93,10 @@ def lines_of(faces: Array, points: Array, rotation: Array) -> Array:
 
 
 class Fitter:
-    """Fits one object in one image. ``placements`` are what the detector found for each class."""
+    """Fits one object in one image. ``placements`` are what the detector found for each class.
+
+    ``evidence`` is what appearance says of each class. It is heeded if it comes from a network.
+    """
 
     def __init__(
         self,
@@ -92,7 +105,9 @@ class Fitter:
         placements: list[Placements],
         mirror: bool,
         learned: bool,
+        evidence: Sequence[Evidence] = (),
     ) -> None:
+        self.evidence = [own for own in evidence if own.visibility is not None]
         self.model = model
         self.pyramid = pyramid
         self.placements = placements
@@ -117,6 +132,12 @@ class Fitter:
                 weight = smooth @ weight
             yield self._fitted(points + freedom * np.minimum(2 * weight, 1) * moves, measured, pins)
 
+    def hidden(self, positions: Array) -> Array:
+        """The probability that something lies over positions (..., ndim)."""
+        if not self.evidence:
+            return np.zeros(positions.shape[:-1], np.float32)
+        return self.evidence[0].hidden(positions)
+
     def support(self, points: Array) -> float:
         """The quality of a shape as it stands."""
         return self._fitted(points, self.measure(points, SCALES - 1), {}).quality
@@ -131,11 +152,13 @@ class Fitter:
         points = points.copy()
         for index, position in pins.items():
             points[index] = position
-        visible = self.pyramid.grid.contains(points)
-        # A shape that lies mostly outside the image cannot score well on the rest.
+        visible = self.pyramid.grid.contains(points) & (self.hidden(points) < 0.5)
+        # A shape that is mostly hidden or outside the image cannot score well on the rest.
         count = max(visible.sum(), len(points) / 2)
         quality = (measured.strength * agreement)[visible].sum() / count
-        return Fitted(points, self.mirror, float(quality))
+        is_inferred = ~visible | (measured.strength < _MIN_SEEN) & (not self.model.has_outline)
+        is_inferred[list(pins)] = False
+        return Fitted(points, self.mirror, float(quality), is_inferred)
 
     def _pinned(
         self, measured: Measurements, pins: dict[int, Array], points: Array
@@ -205,7 +228,7 @@ class Fitter:
         centred = offsets - offset[:, None]
         covariance = np.einsum("pt,pti,ptj->pij", weights, centred, centred)
         covariance = covariance + (_MIN_PEAK_SIGMA * sampling) ** 2 * np.eye(ndim)
-        visible = self.pyramid.grid.contains(points)
+        visible = self.pyramid.grid.contains(points) * (1 - self.hidden(points + offset))
         strength = np.minimum(likelihood.max(1) / _FULL_LIKELIHOOD, 1) * visible
         precision = np.linalg.inv(covariance) * strength[:, None, None]
         return Measurements(points + offset, precision, strength)
@@ -246,4 +269,9 @@ class Fitter:
         place = canonical_place(placed, positions.mean(1)[None], normals[None])[0].repeat(count, 0)
         steps = sampling_step(placed.inradius).repeat(len(place))
         probes = Probes(positions.reshape(-1, ndim), normals.repeat(count, 0), steps, place)
-        return expit(BoundaryClassifier(mlp, self.pyramid).logits(probes)).reshape(-1, count)
+        logits = BoundaryClassifier(mlp, self.pyramid).logits(probes).reshape(-1, count)
+        if self.evidence:
+            evidence, hidden = self.evidence[class_index], self.hidden(positions)
+            regions = sample(evidence.inside_logits, evidence.grid.indices(positions))
+            logits = (1 - hidden) * (logits + regions) / 2 + hidden * _GUESS_WEIGHT * regions
+        return expit(logits)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...appearance.pyramid import Pyramid
 from ...core.runtime import Array
 from ...shapes.alignment import rotation_matrices
 from ...shapes.templates import Placements
@@ -31,16 +30,13 @@ def first_points(model: AsmModel, placements: Sequence[Placements]) -> tuple[Arr
     return points, bool(np.linalg.det(placements[0].linear[0]) < 0)
 
 
-def best_landmarks(
-    model: AsmModel, pyramid: Pyramid, placements: list[Placements], points: Array, learned: bool
-) -> Fitted:
+def best_landmarks(fitter: Fitter, points: Array) -> Fitted:
     """The best of several ways to lay landmarks on what the search found, at the coarsest scale.
 
     The search sees only the landmarks' hull, which may fit as well when it is turned.
     """
-    mean = model.points.mean
-    centre = points.mean(0)
-    fitter = Fitter(model, pyramid, placements, False, learned)
+    model = fitter.model
+    mean, centre = model.points.mean, points.mean(0)
     candidates = [model.points.project(points)]
     posed = pose_of(mean, points, False)(mean) - centre
     if model.detector.classes[0].prior.max_rotation is None:

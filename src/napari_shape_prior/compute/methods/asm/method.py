@@ -172,16 +172,18 @@ def _initialise(
     assert classifier is not None
     points, mirror = first_points(model, placements)
     given = [drawn.get(detection.label, np.empty(0)) for detection in group]
-    if [len(part) for part in given] == np.bincount(model.point_classes).tolist():
+    if is_given := [len(part) for part in given] == np.bincount(model.point_classes).tolist():
         points = np.concatenate(given)
         if np.isnan(points).any():
             points = model.points.complete(points)
         mirror = model.has_outline and _distance_from_mean(
             model, mirrored(points)
         ) < _distance_from_mean(model, points)
-    elif not model.has_outline:
-        points = best_landmarks(model, classifier.pyramid, placements, points, learned).points
-    return Fitter(model, classifier.pyramid, placements, mirror, learned), points
+    evidence = [detection.maps.evidence for detection in group]
+    fitter = Fitter(model, classifier.pyramid, placements, mirror, learned, evidence)
+    return fitter, points if is_given or model.has_outline else best_landmarks(
+        fitter, points
+    ).points
 
 
 def _distance_from_mean(model: AsmModel, points: Array) -> float:
@@ -234,5 +236,7 @@ def _objects(image: Image, model: AsmModel, group: list[Detection], fitted: Fitt
             mask = enclosed(pixels[own] - low, faces, tuple(high - low))
             curve = pixels[own] if image.ndim == 2 and len(rings_in(faces)) == 1 else None
             item = Object(detection.label, box, mask, curve=curve, points=pixels[own]).cropped()
-        objects.append(replace(item, scores=scores))
+        is_inferred = fitted.is_inferred[own]
+        share = {"inferred": float(is_inferred.mean())}
+        objects.append(replace(item, scores=scores | share, inferred=pixels[own][is_inferred]))
     return objects

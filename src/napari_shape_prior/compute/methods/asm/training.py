@@ -18,6 +18,7 @@ from ...core.report import HeldOut, Report
 from ...core.results import Object, Result
 from ...core.runtime import Array, in_threads
 from ...detection.detector import Detection
+from ...detection.evidence import Evidence
 from ...detection.training import PartlyTrained, train_without_held_out
 from ...shapes.distance import SignedDistance
 from ...shapes.matching import match_templates
@@ -125,9 +126,7 @@ def train(
             profiles=Profiles.fit(profiles[~held_out]),
             patch_classifiers=tuple(trainer.mlp() for trainer in trainers),
         )
-        learned, freedom = _best_settings(
-            trial, [s for s in with_images if s.held_out][:_MAX_VALIDATED]
-        )
+        learned, freedom = _best_settings(trial, _with_evidence(trained, with_images))
         model, trial = (replace(m, learned=learned, freedom=freedom) for m in (model, trial))
         cases = yield from as_one_step(trained.held_out(partial(fit, trial)), "Validating", 0.72)
     yield from subtask(train_mlps(trainers, _SECOND_BATCH_SIZES, steps, _STAGE, True), 0.75, 0.87)
@@ -295,14 +294,29 @@ def _patch_trainers(
     return in_threads(trainer_at, sampling_steps)
 
 
-def _best_settings(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool, float]:
+def _with_evidence(
+    trained: PartlyTrained, specimens: Sequence[Specimen]
+) -> list[tuple[Specimen, list[Evidence]]]:
+    """Some held-out specimens, each with what the detector says of its classes."""
+    by_pyramid = {
+        own.classifier.pyramid: [maps.evidence for maps in one.maps]
+        for one in trained.validation
+        if (own := one.maps[0].evidence).classifier
+    }
+    held_out = [s for s in specimens if s.held_out and s.pyramid in by_pyramid]
+    return [(s, by_pyramid[s.pyramid]) for s in held_out[:_MAX_VALIDATED] if s.pyramid]
+
+
+def _best_settings(
+    trial: AsmModel, held_out: Sequence[tuple[Specimen, list[Evidence]]]
+) -> tuple[bool, float]:
     """The ``learned`` and ``freedom`` with which held-out specimens are fitted best.
 
     Each is fitted from a rough shape, shifted at random by half a step of the coarsest scale.
     """
     errors: dict[tuple[bool, float], list[float]] = {}
     random = np.random.default_rng(0)
-    for specimen in held_out:
+    for specimen, evidence in held_out:
         assert specimen.pyramid is not None
         placements = [
             match_templates(f.prior.templates, [s], f.search.max_rotation)
@@ -317,7 +331,7 @@ def _best_settings(trial: AsmModel, held_out: Sequence[Specimen]) -> tuple[bool,
             / 2
         )
         for learned in (True, False):
-            fitter = Fitter(trial, specimen.pyramid, placements, specimen.mirror, learned)
+            fitter = Fitter(trial, specimen.pyramid, placements, specimen.mirror, learned, evidence)
             *_, bound, free = fitter.rounds(pose(trial.points.shape(weights)) + shift, 1, {})
             for freedom in _FREEDOMS:
                 points = bound.points + freedom * (free.points - bound.points)

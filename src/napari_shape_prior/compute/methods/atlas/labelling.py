@@ -1,10 +1,11 @@
 """Label a target from atlases: the steps that training and segmenting share."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...appearance.mlp import MLP
 from ...appearance.pyramid import Pyramid
 from ...core.options import AtlasOptions
 from ...core.progress import Solver, subtask
@@ -12,9 +13,10 @@ from ...core.results import Object, objects_in
 from ...core.runtime import Array
 from ...registration.texture import Level
 from ...registration.transforms import Affine
-from .correction import BoundaryBand, boundary_bands
+from .correction import BoundaryBand, boundary_bands, corrected
 from .fusion import Fused, fuse
 from .library import Atlas, AtlasSet
+from .network_guide import blended, shared_out
 from .posteriors import LabelPosteriors
 from .warping import Warped, warp_all, well_registered
 
@@ -28,7 +30,8 @@ def register_and_fuse(
 ) -> Solver[tuple[list[Warped], Fused]]:
     """All the warped atlases, and the fusion of those that registered well."""
     deformable = options.registration == "deformable"
-    warped = yield from subtask(warp_all(atlases, target, from_template, deformable), 0, 0.7)
+    warping = warp_all(atlases, library.classes, target, from_template, deformable)
+    warped = yield from subtask(warping, 0, 0.7)
     kept = well_registered(warped)
     if not kept:
         raise ValueError(
@@ -59,6 +62,30 @@ def bands_of(
         canonical.after(from_template.inverse),
         len(library.values),
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Refinement:
+    """What training learned to do after fusion. Both weights are from 0 to 1.
+
+    The posteriors go ``correction_weight`` of the way to those of the ``correction``, and then
+    ``network_weight`` of the way to the target's guides.
+    """
+
+    correction: MLP | None = None
+    correction_weight: float = 0.0
+    network_weight: float = 0.0
+
+    def applied(
+        self, library: AtlasSet, target: Level, posteriors: LabelPosteriors, from_template: Affine
+    ) -> LabelPosteriors:
+        if self.correction is not None and self.correction_weight:
+            bands = bands_of(library, target, posteriors, from_template)
+            posteriors = corrected(self.correction, self.correction_weight, posteriors, bands)
+        if not (len(target.guides) and self.network_weight):
+            return posteriors
+        of_network = shared_out(target.guides, posteriors, library.classes)
+        return blended(posteriors, of_network, self.network_weight)
 
 
 def supported_objects(

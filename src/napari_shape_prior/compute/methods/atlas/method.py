@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...appearance.mlp import MLP
+from ...appearance.network import NetworkAppearance
 from ...appearance.training import EncoderSource
 from ...core.archive import Archive
 from ...core.examples import Example
-from ...core.grid import Box, bounds
+from ...core.grid import Box, Grid, bounds
 from ...core.image import Image
 from ...core.options import AtlasOptions, AtlasTrainingOptions
 from ...core.progress import Progress, Solver, subtask
@@ -18,10 +19,12 @@ from ...core.results import Object, Result
 from ...core.runtime import Array
 from ...shapes.starts import Start
 from ..contract import Estimator
-from .correction import RECIPE, corrected
+from .correction import RECIPE
 from .fusion import Fused
-from .labelling import bands_of, median_correlation, register_and_fuse, supported_objects
+from .hints import Hints, probabilities_of
+from .labelling import Refinement, median_correlation, register_and_fuse, supported_objects
 from .library import AtlasSet, grey
+from .placement import Placement, located, placed
 from .training import train
 from .warping import Warped, well_registered
 
@@ -34,14 +37,11 @@ _QUICK_ATLASES = 2
 
 @dataclass(frozen=True, eq=False)
 class AtlasModel:
-    """``correction_weight``, from 0 to 1, is how far to follow the ``correction``.
-
-    It is the weight that did best on left-out atlases.
-    """
+    """Without a ``network``, the atlases go by the intensities alone."""
 
     library: AtlasSet
-    correction: MLP | None
-    correction_weight: float
+    refinement: Refinement
+    network: NetworkAppearance | None
     tiling = detector = None
     gives_landmarks = False
 
@@ -53,8 +53,10 @@ class AtlasModel:
         options: AtlasTrainingOptions,
         encoder: EncoderSource,
     ) -> Solver[tuple[AtlasModel, Report]]:
-        library, correction, weight, report = yield from train(examples, structures, options)
-        return cls(library, correction, weight), report
+        library, refinement, network, report = yield from train(
+            examples, structures, options, encoder
+        )
+        return cls(library, refinement, network), report
 
     def segment(
         self, image: Image, starts: Sequence[Start] | None, options: AtlasOptions, pins: Array
@@ -63,23 +65,31 @@ class AtlasModel:
 
     def quick(self, options: AtlasOptions) -> AtlasOptions:
         fewer = min(options.atlases, _QUICK_ATLASES)
-        return replace(options, atlases=fewer, fusion="majority", correct=False)
+        return replace(options, atlases=fewer, fusion="majority", any_pose=False, correct=False)
 
     def score(self, image: Image, objects: Sequence[Object]) -> list[Object]:
         """Atlases can judge only the labels that they voted for."""
         return list(objects)
 
     def write(self, archive: Archive) -> None:
-        archive.put(recipe=RECIPE, trust=self.correction_weight)
+        refinement = self.refinement
+        archive.put(recipe=RECIPE, trust=refinement.correction_weight)
         self.library.write(archive)
-        if self.correction is not None:
-            self.correction.write(archive / "correction")
+        if refinement.correction is not None:
+            refinement.correction.write(archive / "correction")
+        if self.network is not None:
+            archive.put(network_weight=refinement.network_weight)
+            self.network.write(archive / "network")
 
     @classmethod
     def read(cls, archive: Archive, ndim: int) -> AtlasModel:
         archive.check_recipe(RECIPE)
         correction = MLP.read(archive / "correction", 1) if archive.has("correction") else None
-        return cls(AtlasSet.read(archive, ndim), correction, archive.number("trust"))
+        library, network, weight = AtlasSet.read(archive, ndim), None, 0.0
+        if archive.has("network"):
+            network = NetworkAppearance.read(archive / "network", ndim, library.classes.max())
+            weight = archive.number("network_weight")
+        return cls(library, Refinement(correction, archive.number("trust"), weight), network)
 
 
 ESTIMATOR: type[Estimator] = AtlasModel
@@ -103,34 +113,31 @@ def segment(
     options: AtlasOptions,
     pins: Array,
 ) -> Solver[Result]:
-    if starts is not None or len(pins):
-        raise ValueError("Atlases place themselves. Leave out the starts and pins.")
+    """With starts or pins, the target is fused around what those say; see ``Hints``."""
     library = model.library
-    yield Progress("Aligning the target", 0)
-    from_template, correlation, view = library.align(image)
-    if correlation < max(_MIN_TARGET_CORRELATION * library.correlation, _MIN_CORRELATION):
+    hints = Hints.of(starts or [], pins, library.values)
+    placement = yield from subtask(placed(library, model.network, image, options), 0, 0.15)
+    if hints.rough:
+        placement = _as_hinted(library, placement, hints, image)
+    least = max(_MIN_TARGET_CORRELATION * library.correlation, _MIN_CORRELATION)
+    if placement.correlation < least and not hints.rough:
         problem = (
             "The model refused the target, which has no overlap with the atlases: "
-            f"it matches them at {correlation:.2f}, and they match each other at "
-            f"{library.correlation:.2f}. Check that it shows the same anatomy, "
-            "and that its spacing and orientation are right."
+            f"it matches them at {placement.correlation:.2f}, and they match each other at "
+            f"{library.correlation:.2f}. Check that it shows the same anatomy, and that its "
+            "spacing is right. Or click in each structure, to say where it is."
         )
         return Result(image.shape, (), (problem,), refused=True)
-    box = library.region(image, from_template)
-    target = grey(image, box)
-    chosen = library.nearest(library.descriptor_of(view, from_template))[: options.atlases]
-    warped, fused = yield from subtask(
-        register_and_fuse(library, chosen, target, from_template, options), 0.05, 0.9
-    )
-    if model.correction is not None and model.correction_weight and options.correct:
-        yield Progress("Correcting", 0.9)
-        found = bands_of(library, target, fused.posteriors, from_template)
-        fused = replace(
-            fused,
-            posteriors=corrected(
-                model.correction, model.correction_weight, fused.posteriors, found
-            ),
+    steps = _fused(model, image, placement, options)
+    box, warped, fused = yield from subtask(steps, 0.15, 0.55 if hints.are_exact else 1)
+    if hints.are_exact:
+        posteriors = hints.followed(fused.posteriors, box, grid := Grid.over(box, image.spacing))
+        placement = placement.guided_by(
+            library, probabilities_of(posteriors, library.classes, grid)
         )
+        box, warped, fused = yield from subtask(_fused(model, image, placement, options), 0.55, 1)
+        posteriors = hints.followed(fused.posteriors, box, Grid.over(box, image.spacing))
+        fused = replace(fused, posteriors=posteriors)
     kept = well_registered(warped)
     failed = [w for w in warped if w not in kept]
     details = AtlasDetails(box, library.values, tuple(warped), tuple(w.name for w in failed), fused)
@@ -138,6 +145,33 @@ def segment(
         f"The atlas {w.name} did not register (fit {w.fit:.2f}) and was left out." for w in failed
     )
     return replace(result_of(details, image.shape), problems=problems)
+
+
+def _as_hinted(library: AtlasSet, placement: Placement, hints: Hints, image: Image) -> Placement:
+    """Rough starts give the pose. The network's probabilities are kept, to guide from there."""
+    rough = hints.rough_probabilities(library, placement.overview, image.spacing)
+    return replace(
+        located(library, placement.overview, rough), probabilities=placement.probabilities
+    )
+
+
+def _fused(
+    model: AtlasModel, image: Image, placement: Placement, options: AtlasOptions
+) -> Solver[tuple[Box, list[Warped], Fused]]:
+    """The box that the structures lie in, and all that was fused there."""
+    library, from_template = model.library, placement.from_template
+    box = library.region(image, from_template)
+    target = grey(image, box)
+    target = placement.probabilities.guiding(target) if placement.probabilities else target
+    descriptor = library.descriptor_of(placement.overview, from_template)
+    chosen = library.nearest(descriptor)[: options.atlases]
+    steps = register_and_fuse(library, chosen, target, from_template, options)
+    warped, fused = yield from subtask(steps, 0, 0.9)
+    if options.correct:
+        yield Progress("Correcting", 0.9)
+        posteriors = model.refinement.applied(library, target, fused.posteriors, from_template)
+        fused = replace(fused, posteriors=posteriors)
+    return box, warped, fused
 
 
 def result_of(details: AtlasDetails, shape: tuple[int, ...]) -> Result:

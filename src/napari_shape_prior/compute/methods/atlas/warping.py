@@ -1,7 +1,7 @@
 """Register atlases to a target, and resample them on its grid."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -18,6 +18,8 @@ from .library import MIN_RELATIVE_CORRELATION, Atlas
 
 _MAX_GRID_POINTS, _COARSEST_POINTS = {2: 100_000, 3: 1_200_000}, 8
 """The size of the finest level of a registration, and the points across its coarsest."""
+_MAX_GUIDED_POINTS = 100_000
+"""Each guide takes as long as the image. On larger levels, the image alone refines the result."""
 _AFFINE_STEPS = 6
 """Few are needed, since the atlas and the target are both aligned to the template."""
 _ATLASES_PER_REPORT = 4
@@ -25,48 +27,66 @@ _MAX_CACHED_PIXELS = 200_000
 """The pyramids of larger atlases are not kept for the next target."""
 _SLAB_PIXELS = 1 << 19
 """So many are resampled at once, which bounds the memory that their positions take."""
+_AGREEMENT_WEIGHT = 0.5
+"""An atlas that the guides have placed is of use even if its surroundings look different."""
 _GOOD_QUANTILE = 0.75
 """The atlas at this quantile of the correlations stands for the good ones."""
 
 
 @dataclass(frozen=True, eq=False)
 class Warped:
-    """An atlas on the target's grid. ``fit`` is the correlation of their local contrast."""
+    """An atlas on the target's grid. ``fit`` is the correlation of their local contrast.
+
+    ``agreement`` is that of its labels with the target's guides, or 0 if there are none.
+    """
 
     name: str
     image: Array
     labels: Array
     fit: float
+    agreement: float
 
 
 @lru_cache(maxsize=32)
-def _pyramid(atlas: Atlas, steps: tuple[float, ...]) -> list[Level]:
-    return contrast_pyramid(Level(atlas.image.astype(np.float32), atlas.grid), list(steps))
+def _pyramid(atlas: Atlas, steps: tuple[float, ...], classes: tuple[int, ...]) -> list[Level]:
+    return contrast_pyramid(atlas.level(np.array(classes) if classes else None), list(steps))
 
 
 def warp_all(
     atlases: Sequence[Atlas],
+    classes: Array,
     target: Level,
     from_template: Affine,
     deformable: bool = True,
 ) -> Solver[list[Warped]]:
-    """Register each atlas to a target, starting from how both lie to the template."""
+    """Register each atlas to a target, starting from how both lie to the template.
+
+    If the target has guides, they are matched with the ``classes`` of the atlases' labels. Classes
+    that only group labels by brightness would add nothing to the images, and are not matched.
+    """
     steps = pyramid_steps(target.grid, _MAX_GRID_POINTS[target.values.ndim], _COARSEST_POINTS)
-    fixed = contrast_pyramid(target, steps)
+    guided = tuple(classes.tolist()) if len(target.guides) == len(classes) - 1 else ()
+    fixed = [
+        level if level.values.size < _MAX_GUIDED_POINTS else replace(level, guides=())
+        for level in contrast_pyramid(target, steps)
+    ]
     middle = max(len(steps) - 2, 0)
     matcher = Matcher(fixed[middle], "affine")
 
     def register(atlas: Atlas) -> Warped:
-        moving = _pyramid(atlas, tuple(steps))
+        moving = _pyramid(atlas, tuple(steps), guided)
         affine = matcher.refine(
             moving[middle], atlas.from_template.after(from_template.inverse), _AFFINE_STEPS
         )
         transform: Transform = affine
         correlation = matcher.correlation(moving[middle], affine)
+        agreement = matcher.agreement(moving[middle], affine)
         if deformable:  # a dense warp makes anything match a little, so the affine counts too
             transform, dense_correlation = register_dense(fixed, moving, affine)
             correlation = (correlation + dense_correlation) / 2
-        return Warped(atlas.name, *_resampled(atlas, transform, target.grid), correlation)
+        return Warped(
+            atlas.name, *_resampled(atlas, transform, target.grid), correlation, agreement
+        )
 
     warped: list[Warped] = []
     for first in range(0, len(atlases), _ATLASES_PER_REPORT):
@@ -91,6 +111,6 @@ def _resampled(atlas: Atlas, transform: Transform, grid: Grid) -> tuple[Array, A
 
 def well_registered(warped: Sequence[Warped]) -> list[Warped]:
     """The atlases that registered: those that match nearly as well as the better ones do."""
-    good = float(np.quantile([atlas.fit for atlas in warped], _GOOD_QUANTILE))
-    threshold = MIN_RELATIVE_CORRELATION * good
-    return [atlas for atlas in warped if atlas.fit >= threshold and atlas.labels.any()]
+    scores = [atlas.fit + _AGREEMENT_WEIGHT * atlas.agreement for atlas in warped]
+    threshold = MIN_RELATIVE_CORRELATION * float(np.quantile(scores, _GOOD_QUANTILE))
+    return [a for a, score in zip(warped, scores) if score >= threshold and a.labels.any()]
