@@ -23,6 +23,8 @@ CASES = [  # the set, the model, the kind of contour, and whether starts are giv
     ("hippocampus", "manifold", None, False),
     ("hippocampus", "asm", None, False),
     ("hippocampus", "atlas", None, False),
+    ("heart", "atlas", None, False),
+    ("brain", "atlas", None, False),
 ]
 INSTANCES = ["worms", "nuclei", "fibroblasts", "bacteria", "embryos"]
 

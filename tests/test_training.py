@@ -87,17 +87,18 @@ def test_each_option_of_the_embedding_changes_masks_and_coordinates(name, defaul
 
 
 @pytest.mark.parametrize(
-    "options",
-    [
-        {"steps": 20},
-        {"appearance": "filters"},
-        {"label_values": "structures"},
-        {"outlined": "some"},
-    ],
-    ids=str,
+    "options", [{"steps": 20}, {"appearance": "filters"}, {"label_values": "structures"}], ids=str
 )
 def test_each_other_option_changes_the_masks(options, brief_model):
     sample, changed = few_cells(0), briefly_trained(**options)
+    masks = [nsp.segment(sample.image, m, sample.points).labels for m in (brief_model, changed)]
+    assert not np.array_equal(*masks)
+
+
+def test_saying_how_much_is_outlined_changes_the_masks(brief_model):
+    """So brief a training may estimate either, so the option says the other."""
+    other = "all" if "Only some objects" in brief_model.summary else "some"
+    sample, changed = few_cells(0), briefly_trained(outlined=other)
     masks = [nsp.segment(sample.image, m, sample.points).labels for m in (brief_model, changed)]
     assert not np.array_equal(*masks)
 
