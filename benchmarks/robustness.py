@@ -21,6 +21,8 @@ SETS = [
 ]
 FOREIGN_IMAGES = 5
 """Of each other set."""
+CONTAINED_IN = {"hippocampus": "brain"}
+"""A model may rightly find its structure there."""
 
 
 @cache
@@ -50,6 +52,8 @@ def foreign_images(setup, name, model):
     """Images of other dimensions or channels are an error, and are not counted."""
     with_rows = []
     for other in (folder for folder in sorted(setup.data.iterdir()) if folder.name != name):
+        if other.name == CONTAINED_IN.get(name):
+            continue
         paths = listed(other / "test/images", IMAGES)[:FOREIGN_IMAGES] if other.is_dir() else []
         for path in paths:
             try:

@@ -4,8 +4,12 @@ from helpers import disc, mean_dice, ring
 from scipy.spatial import procrustes as scipy_procrustes
 
 import napari_shape_prior as nsp
+from napari_shape_prior.compute.core.results import Object
 from napari_shape_prior.compute.methods.asm.pdm import PointModel, aligned_to, posterior, procrustes
+from napari_shape_prior.compute.methods.asm.semilandmarks import resampled, usual_counts
 from napari_shape_prior.compute.shapes.alignment import rotation_matrices
+from napari_shape_prior.compute.shapes.polygons import along
+from napari_shape_prior.files.landmarks import Record, read_tps, write_tps
 from napari_shape_prior.samples import scenes
 
 
@@ -103,6 +107,66 @@ def test_morphometrics_describe_the_specimens(fish_model, tmp_path):
     assert quality["compactness"][-1] > 0.99
     assert quality["generalisation"][-1] < quality["generalisation"][0]
     assert shapes.save(tmp_path / "fish.csv")[2].read_text().count("LM=9") == 16
+
+
+def test_new_specimens_join_the_examples_in_groups(fish_model, tmp_path):
+    samples = [scenes.fish(seed) for seed in (0, 1)]
+    records = [
+        Record.at(2 * s.points, s.image.shape, {"IMAGE": f"{k}.png"}) for k, s in enumerate(samples)
+    ]
+    write_tps(tmp_path / "landmarks.tps", records)
+    (tmp_path / "sex.csv").write_text("Image;sex\n0;f\n1.PNG;m\nexample 3;m\n")
+    shapes = nsp.Morphometrics(fish_model).including(tmp_path).including(tmp_path)
+    shapes = shapes.grouped(tmp_path / "sex.csv", "sex")
+    table = shapes.table()
+    assert table["group"] == ["", "", "m", *[""] * 13, "f", "m"]
+    assert table["mode_1"][16:] == pytest.approx(table["mode_1"][:2], abs=1e-6)
+    assert table["centroid_size_px"][16] == pytest.approx(2 * table["centroid_size_px"][0])
+    males = [aligned_to(scenes.fish(seed).points, shapes.mean) for seed in (1, 2)]
+    assert np.allclose(shapes.group_means()["m"], np.mean(males, 0), atol=1e-6)
+    assert [r.image for r in read_tps(shapes.save(tmp_path / "a.csv")[3])] == ["f", "m"]
+    with pytest.raises(ValueError, match="is the table of groups"):
+        shapes.save(tmp_path / "sex.csv")
+    with pytest.raises(ValueError, match="Choose one of: sex"):
+        shapes.grouped(tmp_path / "sex.csv", "age").table()
+
+
+def test_curves_get_equally_many_evenly_spaced_points():
+    def specimen(*columns):
+        points = np.array([[5, 5], *[[0, x] for x in columns]], float)
+        return Object.of_points(points, (10, 10), semilandmarks=(len(columns),) * bool(columns))
+
+    specimens = [specimen(0, 1, 8), specimen(0, 8), specimen(0, 5, 6, 8), specimen()]
+    assert usual_counts(specimens) == (3,)
+    *traced, untraced = (resampled("a", item, (3,), np.ones(2)).points for item in specimens)
+    assert all(points[:, 1].tolist() == [5, 0, 4, 8] for points in traced)
+    assert np.isnan(untraced[1:]).all()
+    with pytest.raises(ValueError, match="a has 1 curve"):
+        resampled("a", specimens[0], (3, 3), np.ones(2))
+
+
+def test_curves_are_learned_found_and_written_as_semilandmarks(tmp_path):
+    def record(sample, count):
+        curve = along(sample.points[:2], np.linspace(0, 1, count) ** 2)
+        return Record.at(sample.points[2:], sample.image.shape, {}, [curve])
+
+    *samples, new = [scenes.fish(seed) for seed in range(10)]
+    write_tps(tmp_path / "a.tps", [record(s, 3 + k % 3) for k, s in enumerate(samples)])
+    nsp.train("asm", [s.image for s in samples], tmp_path / "a.tps").save(tmp_path / "a.shapeprior")
+    nsp.save(nsp.segment(new.image, nsp.load(tmp_path / "a.shapeprior")), tmp_path / "b.tps")
+    (found,) = read_tps(tmp_path / "b.tps")
+    assert (len(found.points), [len(curve) for curve in found.curves]) == (7, [4])
+    even = along(new.points[:2], np.linspace(0, 1, 4))
+    assert np.linalg.norm(found.pixels(new.image.shape)[7:] - even, axis=1).mean() < 3
+
+
+def test_a_landmark_on_a_missing_part_is_inferred_and_marked(fish_model):
+    sample = scenes.fish(100)
+    torn = np.where(disc(sample.image.shape, sample.points[2], 8), sample.image[0, 0], sample.image)
+    whole, item = (nsp.segment(image, fish_model).objects[0] for image in (sample.image, torn))
+    assert not len(whole.inferred)
+    assert item.points[2].tolist() in item.inferred.tolist()
+    assert np.linalg.norm(item.points[2] - sample.points[2]) < 4
 
 
 def test_drawn_polygons_with_matching_vertices_are_used_as_they_are():

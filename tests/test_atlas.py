@@ -234,6 +234,21 @@ def test_pins_or_a_corrected_slice_mend_the_volume_around_them(unseen_end, hint)
     assert hint == "pins" or np.array_equal(after[16], truth[16])
 
 
+def test_a_saved_model_follows_hints_as_it_did_before(unseen_end, tmp_path):
+    model, image, _ = unseen_end
+    model.save(tmp_path / "a.shapeprior")
+    both = model, nsp.load(tmp_path / "a.shapeprior")
+    assert np.array_equal(*(nsp.segment(image, own, pins=[[16, 16, 31.5]]).labels for own in both))
+
+
+def test_a_corrected_slice_stays_whole_far_beyond_the_atlases(unseen_end):
+    model, image, truth = unseen_end
+    wide = np.pad(image, ((0, 0), (0, 0), (0, 30)), "edge")
+    section = np.zeros(wide.shape, np.uint8)
+    section[16, :, :40], section[16, 14:18, 20:66] = truth[16], 1
+    assert np.array_equal(nsp.segment(wide, model, section).labels[16], section[16])
+
+
 def test_a_start_says_which_of_two_is_meant(unseen_end):
     model, image, _ = unseen_end
     pair = np.concatenate([image, image], 2)

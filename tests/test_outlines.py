@@ -136,10 +136,11 @@ def test_an_ambiguous_file_names_its_cause(name, text, cause, tmp_path):
 CURVES = "CURVES=2\nPOINTS=2\n3 4\n5 6\nPOINTS=1\n7 8\nIMAGE=a.png\n"
 
 
-def test_curves_are_the_landmarks_of_a_file_that_has_no_others(tmp_path):
+def test_a_file_may_have_curves_alone(tmp_path):
     (tmp_path / "a.tps").write_text(f"LM=0\n{CURVES}LM=0\nIMAGE=b.png\n")
     traced, blank = read_tps(tmp_path / "a.tps")
-    assert traced.points.tolist() == [[3, 4], [5, 6], [7, 8]]
+    item = traced.object_in((10, 10))
+    assert (item.points.tolist(), item.semilandmarks) == ([[5, 3], [3, 5], [1, 7]], (2, 1))
     assert (blank.image, blank.points.shape) == ("b.png", (0, 2))
 
 

@@ -166,8 +166,8 @@ def test_a_model_stays_if_trying_it_on_an_example_fails(viewer, dock, press, mon
     viewer.add_image(field.image)
     viewer.add_labels(field.labels)
     trainer = dock("Manifold trainer")
-    assert press(trainer, "Train") == "No memory."
-    assert trainer.model is not None
+    assert press(trainer, "Train").endswith("It was not tried on an image: No memory.")
+    assert trainer.model.summary in trainer.status.text()
 
 
 def test_the_inferred_parts_come_as_points_on_a_scaled_image(viewer, dock, press, crosses):
@@ -305,9 +305,17 @@ def test_fit_landmarks_drag_one_and_export(viewer, dock, press, saving_to, tmp_p
     mean = panel.modes.points
     panel.modes.sliders[0].setValue(20)
     assert np.abs(panel.modes.points - mean).max() > 0.01
-    panel.modes.table.selectRow(5)
+    panel.specimens.table.selectRow(5)
     press(panel, "Open specimen")
     assert viewer.dims.current_step[0] == 5
+    names = panel.specimens.table.columns["specimen"]
+    assert panel.specimens.table.columns["new"] == [False] * 24 + [True]
+    rows = [f"{name},{'$ab'[k % 3]}" for k, name in enumerate(names)]
+    (tmp_path / "groups.csv").write_text("\n".join(["specimen,site", *rows]))
+    panel.specimens.load_groups(tmp_path / "groups.csv")
+    legend = panel.specimens.plot.canvas.figure.axes[0].get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["$", "a", "b"]
+    assert len(panel.specimens.means.canvas.figure.axes[0].lines) == 4
 
 
 @pytest.mark.usefixtures("with_filters")

@@ -337,9 +337,24 @@ def names(model: Path, output: Path) -> None:
 @main.command()
 @click.argument("model", type=_INPUT)
 @click.option("-o", "--output", required=True, type=_FILE, help="The table, *.csv.")
-def morphometrics(model: Path, output: Path) -> None:
+@click.option(
+    "--new", multiple=True, type=_INPUT, help="A TPS file or results folder with more specimens."
+)
+@click.option(
+    "--groups",
+    type=(_INPUT, str),
+    metavar="TABLE COLUMN",
+    help="A table that names specimens or their images, and its column of groups.",
+)
+def morphometrics(
+    model: Path, output: Path, new: tuple[Path, ...], groups: tuple[Path, str] | None
+) -> None:
     """Write the specimens' table, and the quality, of an active shape model."""
     from .api.morphometrics import Morphometrics
     from .files.models import load
 
-    click.echo(f"Saved {', '.join(map(str, Morphometrics(load(model)).save(output)))}.")
+    shapes = Morphometrics(load(model))
+    for source in new:
+        shapes = shapes.including(source)
+    saved = (shapes.grouped(*groups) if groups else shapes).save(output)
+    click.echo(f"Saved {', '.join(map(str, saved))}.")

@@ -190,8 +190,7 @@ def _fold(
     report = Report()
     if method:
         began = time.perf_counter()
-        known = asdict(appearance) if issubclass(method.training, AppearanceOptions) else {}
-        options = method.training.of(known)
+        options = method.training.sharing(asdict(appearance))
         body, report = yield from method.estimator.train(rest, structures, options, read_encoder)
         for trial in trials:
             trial.training_seconds.append(time.perf_counter() - began)

@@ -177,7 +177,7 @@ def _objects(source: Source, marks: Any, names: dict[int, str]) -> list[Object]:
     """The outlined objects. Named segments get the same value in every example."""
     shape = source.frames[0].shape
     if isinstance(marks, Record):
-        return [Object.of_points(marks.pixels(shape), shape)]
+        return [marks.object_in(shape)]
     if (
         isinstance(marks, Drawing)
         and marks.outlines

@@ -101,15 +101,12 @@ def records_of(result: Result, image: str) -> list[Record]:
     scale = {"SCALE": repr(pixel)} if pixel and picture.spacing.max() == 1 else {}
     found = [item for item in result.objects if item.points is not None]
     stem = image.rsplit(".", 1)[0]
-    return [
-        Record.at(
-            item.points,
-            result.shape,
-            {"IMAGE": image, "ID": stem + f"_{k}" * (len(found) > 1)} | scale,
-        )
-        for k, item in enumerate(found, 1)
-        if item.points is not None
-    ]
+    records = []
+    for k, item in enumerate(found, 1):
+        notes = {"IMAGE": image, "ID": stem + f"_{k}" * (len(found) > 1)} | scale
+        landmarks, *curves = item.landmarks_and_curves()
+        records.append(Record.at(landmarks, result.shape, notes, curves))
+    return records
 
 
 def save(result: Result, path: str | PathLike[str]) -> None:

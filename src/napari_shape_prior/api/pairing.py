@@ -167,7 +167,7 @@ def _paired_records(images: Any, records: list[Record]) -> tuple[Pairs, list[str
     pairs: Pairs = []
     lone = []
     for image, record in zip(found, records):
-        if image is not None and len(record.points):
+        if image is not None and len(record.all_points):
             pairs.append((image, record))
         else:
             lone.append(record.image or "a specimen")

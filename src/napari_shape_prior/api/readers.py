@@ -139,7 +139,10 @@ def _drawings(outlines: Sequence[Outline], path: Path, images: Iterable[Source])
 
 
 def _specimens(path: Path) -> list[LayerData]:
-    """Landmarks count from the bottom of their images, so these are opened too, as one stack."""
+    """Landmarks count from the bottom of their images, so these are opened too, as one stack.
+
+    Curves may differ in their number of points, and are shown only if there are no landmarks.
+    """
     records = read_tps(path)
     homes = [
         path.parent,
@@ -147,7 +150,7 @@ def _specimens(path: Path) -> list[LayerData]:
     ]
     nearby = {p.name.casefold(): p for home in homes[::-1] for p in home.iterdir()}
     # A specimen that nobody has digitised yet is shown for digitising, if its image is there.
-    records = [r for r in records if len(r.points) or r.image.casefold() in nearby]
+    records = [r for r in records if len(r.all_points) or r.image.casefold() in nearby]
     found = [nearby.get(record.image.casefold()) for record in records]
     layers: list[LayerData] = []
     if all(found):
@@ -182,7 +185,7 @@ def _specimens(path: Path) -> list[LayerData]:
     rows = np.array([
         (number, frame, *point)
         for frame, (record, shape) in enumerate(zip(records, shapes))
-        for number, point in enumerate(record.pixels(shape), 1)
+        for number, point in enumerate(record.pixels(shape)[: len(record.points) or None], 1)
         if not np.isnan(point).any()
     ]).reshape(-1, 2 + records[0].points.shape[1])  # fmt: skip
     attributes |= {

@@ -101,7 +101,7 @@ def _by_headers(fixed: Source, moving: Source) -> Affine:
     first, second, ndim = fixed.frames[0], moving.frames[0], fixed.frames[0].ndim
     ours, theirs = fixed.spatial_affine, moving.spatial_affine
     if ours is None or theirs is None:
-        return Affine(np.eye(ndim), np.zeros(ndim))
+        return Affine.identity(ndim)
     theirs[:-1] *= converted(1, second.unit, first.unit)
     pixels = Affine.of(np.linalg.solve(theirs, ours))
     spacing = second.measured_in(

@@ -185,9 +185,7 @@ def _with_landmarks(
     """The old record has its landmarks as TPS text. Each set goes to the object that it lies on."""
     draft = folder.draft(record.name, LANDMARKS, lambda path: write_text(path, record.landmarks))
     specimens = read_tps(draft.path)
-    hulls = [
-        Object.of_points(s.pixels(tuple(record.shape)), tuple(record.shape)) for s in specimens
-    ]
+    hulls = [specimen.object_in(tuple(record.shape)) for specimen in specimens]
     with_points = []
     for item in objects:
         hull = counterpart(replace(item, frame=None), hulls)

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from ..files.folders import stem_of
 from ..files.raster import Series
-from ..files.tables import read_table
+from ..files.tables import IMAGE_COLUMNS, read_table
 from ..files.units import split_unit
 from .records import title_of
 
-_IMAGE_COLUMNS = ("image", "file", "filename", "file name", "file_name")
 _PIXEL_SIZE = re.compile(r"pixel[ _]?size[ _(\[]*(\w*)[)\]]?", re.IGNORECASE)
 """The name of the column of pixel sizes, which may end in their unit."""
 _FIELD = re.compile(r"\{(\w+)\}|(\*)")
@@ -44,7 +43,7 @@ class Metadata:
             return cls(pattern, (), {})
         rows = read_table(table)
         fields = {name.casefold() for name in pattern.groupindex} if pattern else set()
-        keys = tuple(name for name in rows[0] if name.casefold() in _IMAGE_COLUMNS)[:1]
+        keys = tuple(name for name in rows[0] if name.casefold() in IMAGE_COLUMNS)[:1]
         keys = keys or tuple(name for name in rows[0] if name.casefold() in fields)
         if not keys:
             raise ValueError(
@@ -78,7 +77,7 @@ class Metadata:
         )
 
     def _row(self, image: Series, stem: str, fields: dict[str, str]) -> dict[str, str]:
-        if self.keys[0].casefold() in _IMAGE_COLUMNS:
+        if self.keys[0].casefold() in IMAGE_COLUMNS:
             names = title_of(image), stem, image.path.name, stem_of(image.path)
             candidates: list[tuple[str, ...]] = [(name.casefold(),) for name in names]
         else:

@@ -33,6 +33,7 @@ def encoded(item: Object) -> dict[str, Any]:
         "class": item.class_name,
         "edited": item.edited,
         "points": None if item.points is None else item.points.tolist(),
+        "semilandmarks": list(item.semilandmarks),
     }
 
 
@@ -50,6 +51,7 @@ def decoded(stored: dict[str, Any]) -> Object:
         class_name=stored.get("class", ""),
         edited=stored.get("edited", False),
         points=None if stored["points"] is None else np.array(stored["points"]),
+        semilandmarks=tuple(stored.get("semilandmarks", ())),
     )
 
 

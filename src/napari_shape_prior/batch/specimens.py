@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from ..compute.core.results import Object
-from ..compute.core.runtime import Array
 from ..files.landmarks import Record as Specimen
 from ..files.landmarks import read_tps, tps_text
 from ..files.safety import write_text
@@ -27,7 +26,7 @@ def specimen_key(record: Record) -> str:
 
 def _digest(specimens: Sequence[Specimen]) -> str:
     """Of the points alone, to two decimals, since tpsDig rewrites the rest."""
-    return digest_of_text(tps_text([Specimen(np.round(s.points, 2) + 0.0) for s in specimens]))
+    return digest_of_text(tps_text([Specimen(np.round(s.all_points, 2) + 0.0) for s in specimens]))
 
 
 def _by_image(specimens: Iterable[Specimen]) -> dict[str, list[Specimen]]:
@@ -87,7 +86,7 @@ def take_landmark_edits(folder: ResultsFolder) -> list[str]:
 def _take_edits(folder: ResultsFolder, pattern: str, state: FileState) -> FileState:
     seen = digest(folder.path / pattern)
     # A specimen without landmarks counts as deleted.
-    specimens = [s for s in read_tps(folder.path / pattern) if np.isfinite(s.points).any()]
+    specimens = [s for s in read_tps(folder.path / pattern) if np.isfinite(s.all_points).any()]
     images = _by_image(specimens)
     found = {key: _specimens_of(key, images) for key in state.contents}
     strays = set(specimens).difference(*found.values())
@@ -119,31 +118,30 @@ def objects_at(record: Record, specimens: Sequence[Specimen]) -> list[Object]:
     objects = [item for item in result.objects if item.points is None]
     unmatched = [item for item in result.objects if item.points is not None]
     moved = []
-    for points in (specimen.pixels(result.shape) for specimen in specimens):
-        same = next((item for item in unmatched if _distance(item, points) < _SAME_POINT_PX), None)
+    for read in (specimen.object_in(result.shape) for specimen in specimens):
+        same = next((item for item in unmatched if _distance(item, read) < _SAME_POINT_PX), None)
         if same:
             unmatched.remove(same)
             objects.append(same)
         else:
-            moved.append(points)
+            moved.append(read)
     top = max((item.label for item in result.objects), default=0)
-    for points in moved:
-        nearest = min(unmatched, key=lambda item: _distance(item, points), default=None)
+    for read in moved:
+        nearest = min(unmatched, key=lambda item: _distance(item, read), default=None)
         if nearest:
             unmatched.remove(nearest)
             label, frame = nearest.label, nearest.frame
         else:
             top += 1
             label, frame = top, 0 if result.frames else None
-        objects.append(
-            replace(Object.of_points(points, result.shape, label), frame=frame, edited=True)
-        )
+        objects.append(replace(read, label=label, frame=frame, edited=True))
     return objects
 
 
-def _distance(item: Object, points: Array) -> float:
+def _distance(item: Object, other: Object) -> float:
     """The largest shift of a landmark, in pixels; infinite if another set of them is present."""
     assert item.points is not None
-    if not np.array_equal(np.isnan(item.points), np.isnan(points)):
+    assert other.points is not None
+    if not np.array_equal(np.isnan(item.points), np.isnan(other.points)):
         return np.inf
-    return float(np.nanmax(np.abs(item.points - points)))
+    return float(np.nanmax(np.abs(item.points - other.points)))

@@ -81,10 +81,11 @@ def draw_embedding(axes: Axes, coordinates: Array, masks: Array, size: float = 2
     axes.set(xticks=[], yticks=[])
 
 
-def draw_points(axes: Axes, mean: Array, points: Array, faces: Array) -> None:
-    """A shape over the mean shape. A 3D one is seen along its thinnest axis."""
+def draw_points(axes: Axes, mean: Array, shapes: Sequence[tuple[Array, str]], faces: Array) -> None:
+    """Shapes, each in a colour, over the mean shape. 3D ones are seen along their thinnest axis."""
     seen = np.sort(np.argsort(mean.var(0))[-2:])[::-1]
-    for shape, colour in ((mean[:, seen], "0.75"), (points[:, seen], "C0")):
+    for points, colour in ((mean, "0.75"), *shapes):
+        shape = points[:, seen]
         if len(faces):
             edges = np.insert(shape[faces[:, :2]], 2, np.nan, 1).reshape(-1, 2)
             axes.plot(*edges.T, color=colour, linewidth=1.5 if faces.shape[1] == 2 else 0.3)

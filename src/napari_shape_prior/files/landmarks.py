@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..compute.core.results import Object
 from ..compute.core.runtime import Array
 from .safety import FARTHEST, reading, text_of, write_text
 
@@ -40,13 +41,31 @@ class Record:
     def scale(self) -> float | None:
         return float(self.notes["SCALE"]) if "SCALE" in self.notes else None
 
+    @property
+    def all_points(self) -> Array:
+        """The landmarks, and then the points of each curve."""
+        return np.concatenate([self.points, *self.curves])
+
     def pixels(self, shape: tuple[int, ...]) -> Array:
-        """The landmarks as indices into an image."""
-        return _flipped(self.points[:, ::-1], shape)
+        """All points as indices into an image."""
+        return _flipped(self.all_points[:, ::-1], shape)
+
+    def object_in(self, shape: tuple[int, ...]) -> Object:
+        """The specimen in an image."""
+        counts = tuple(len(curve) for curve in self.curves if len(curve))
+        return Object.of_points(self.pixels(shape), shape, semilandmarks=counts)
 
     @classmethod
-    def at(cls, pixels: Array, shape: tuple[int, ...], notes: dict[str, str]) -> Record:
-        return cls(_flipped(pixels, shape)[:, ::-1], notes)
+    def at(
+        cls,
+        pixels: Array,
+        shape: tuple[int, ...],
+        notes: dict[str, str],
+        curves: Sequence[Array] = (),
+    ) -> Record:
+        """From landmarks, and any curves, as indices into an image."""
+        points, *traced = (_flipped(own, shape)[:, ::-1] for own in (pixels, *curves))
+        return cls(points, notes, traced)
 
 
 def _flipped(points: Array, shape: tuple[int, ...]) -> Array:
@@ -74,16 +93,13 @@ def _point(text: str, line: int, size: int) -> list[float]:
 
 
 def read_tps(path: Path) -> list[Record]:
-    """Read every specimen. In a file that has only curves, their points are the landmarks."""
     with reading(path):
         records = _records_in(text_of(path))
         if not records:
             raise ValueError("it has no line LM=, so it is no TPS file.")
-        if any(len(record.points) for record in records):
-            return records
-        if not any(len(curve) for record in records for curve in record.curves):
+        if not any(len(record.all_points) for record in records):
             raise ValueError("it has neither landmarks nor curves. Digitise the specimens first.")
-    return [Record(np.concatenate([r.points, *r.curves]), r.notes) for r in records]
+    return records
 
 
 def _records_in(text: str) -> list[Record]:

@@ -10,6 +10,9 @@ from typing import Any
 
 from .safety import reading, replacing, text_of
 
+IMAGE_COLUMNS = ("image", "file", "filename", "file name", "file_name")
+"""What users call the column of a table that names their images."""
+
 
 def rows_of(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row)) for row in zip(*columns.values())]

@@ -21,7 +21,8 @@ def specimens(outlines: Outlines, frame: int | None) -> list[Object]:
 def _with_points(
     outlines: Outlines, old: Object | None, points: Array, frame: int | None
 ) -> Change:
-    new = Object.of_points(points, outlines.item.result.shape, old.label if old else 1)
+    label, semilandmarks = (old.label, old.semilandmarks) if old else (1, ())
+    new = Object.of_points(points, outlines.item.result.shape, label, semilandmarks)
     return outlines.change([old] if old else [], [replace(new, frame=frame, edited=True)])
 
 
@@ -29,7 +30,7 @@ def placed(outlines: Outlines, frame: int | None, pixel: Array) -> Change:
     """Add the next landmark to the image's specimen."""
     item = next(iter(specimens(outlines, frame)), None)
     points = np.empty((0, len(pixel))) if item is None or item.points is None else item.points
-    if item in outlines.predicted:
+    if item in outlines.predicted or (item and item.semilandmarks):
         raise ValueError("The model has placed the landmarks. Drag those that are wrong.")
     return _with_points(outlines, item, np.r_[points, [pixel]], frame)
 

@@ -6,7 +6,7 @@ takes the place of the project's, unless it does worse on what the user has conf
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,10 +56,7 @@ def learning(project: Project, settings: dict[str, Any]) -> Solver[str]:
     gathered = yield from examples_of(project)
     method, meaning = _method_for(project), _meaning(project, gathered)
     kind, earlier = METHODS[method].training, project.model
-    known = {own.name for own in fields(kind)}
-    options: Any = kind.of(
-        {k: v for k, v in settings.items() if k in known} | {"label_values": meaning}
-    )
+    options: Any = kind.sharing(settings | {"label_values": meaning})
     examples = interpreted(gathered, meaning)[0].examples
     if getattr(options, "appearance", "") == "network":
         count = _UPDATE_STEPS if _weights_of(project) else _FIRST_STEPS

@@ -12,6 +12,7 @@ from ..layers.writing import labels_in_layer, layers_of, points_in_layer, renew,
 from .controls import file_to_write, side_by_side
 from .modes import Modes
 from .segmenting import SegmentingPanel
+from .specimens import Specimens
 
 
 def _is_painted(layer: Any) -> bool:
@@ -40,6 +41,7 @@ class AsmPanel(SegmentingPanel):
             )
         )
         self.modes = Modes(self)
+        self.specimens = Specimens(self, self.modes)
         self.pinned: set[int] = set()
         self._stale = False
         self.say("Choose examples with masks or landmarks and press Train, or load a model.")
@@ -47,6 +49,7 @@ class AsmPanel(SegmentingPanel):
     def finished(self, result: Result) -> None:
         super().finished(result)
         self.pinned.clear()
+        self.specimens.include(self.job["model"], result)
         if (points := self.layer_shown("Points")) is not None:
             points.events.data.connect(self._dragged)
             points.mode = "select"
@@ -89,6 +92,7 @@ class AsmPanel(SegmentingPanel):
         if self._stale or self.layer_shown("Points") is None:
             return  # another point was dragged meanwhile, or the layer is gone
         self.result = result
+        self.specimens.include(self.job["model"], result)
         for new in layers_of(result, ""):
             layer = self.layer_shown(new[2].capitalize())
             if layer is not None and not (new[2] == "labels" and _is_painted(layer)):

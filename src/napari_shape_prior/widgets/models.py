@@ -148,8 +148,13 @@ class ModelPanel(Panel):
 
         def solver() -> Solver[tuple[Raster, Result]]:
             raster = as_raster(image)
-            steps = segmenting(raster, model, None, None, layout, None, {})
-            return raster, (yield from as_one_step(steps, "Trying it on an image", 1))
+            try:
+                steps = segmenting(raster, model, None, None, layout, None, {})
+                return raster, (yield from as_one_step(steps, "Trying it on an image", 1))
+            except ValueError as error:
+                raise ValueError(
+                    f"{model.summary} It was not tried on an image: {error}"
+                ) from error
 
         def done(found: tuple[Raster, Result]) -> None:
             raster, result = found

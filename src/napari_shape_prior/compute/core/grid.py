@@ -3,6 +3,7 @@
 A position is a pixel index times the spacing, so the first pixel's centre is the origin.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 
@@ -31,6 +32,14 @@ def box_between(low: Array, high: Array, shape: tuple[int, ...]) -> Box:
     starts = [min(max(int(a), 0), n - 1) for a, n in zip(np.floor(low).tolist(), shape)]
     stops = [min(max(int(b), a + 1), n) for a, b, n in zip(starts, np.ceil(high).tolist(), shape)]
     return tuple(map(slice, starts, stops))
+
+
+def enclosing(boxes: Iterable[Box]) -> Box:
+    """The smallest box that holds some others."""
+    return tuple(
+        slice(min(span.start for span in spans), max(span.stop for span in spans))
+        for spans in zip(*boxes)
+    )
 
 
 def pad_box(box: Box, margin: Array | float, shape: tuple[int, ...]) -> Box:

@@ -1,7 +1,7 @@
 """Every option with its default, range and help. Panels and the command line derive from these."""
 
 from collections.abc import Sequence
-from dataclasses import Field, asdict, dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from numbers import Real
 from typing import Any, Self
 
@@ -33,6 +33,12 @@ class Options:
         if unknown := [name for name in settings if name not in known]:
             raise TypeError(f"There is no option {unknown[0]!r} here. Use: {', '.join(known)}.")
         return cls(**settings)
+
+    @classmethod
+    def sharing(cls, settings: dict[str, Any]) -> Self:
+        """The defaults, but for those of another method's settings that apply here too."""
+        known = {declared.name for declared in fields(cls)}
+        return cls(**{name: value for name, value in settings.items() if name in known})
 
 
 def _check(declared: Field[Any], value: Any) -> None:
@@ -134,11 +140,7 @@ class AppearanceOptions(DeviceOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ManifoldOptions(EmbeddingOptions, AppearanceOptions, TrainingOptions):
-    @classmethod
-    def sharing(cls, other: Options) -> Self:
-        """The defaults, but for the options that another method has too."""
-        known = {declared.name for declared in fields(cls)}
-        return cls(**{name: value for name, value in asdict(other).items() if name in known})
+    """For training a manifold with its appearance."""
 
 
 @dataclass(frozen=True, kw_only=True)

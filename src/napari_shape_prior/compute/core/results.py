@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull
 
-from .grid import Box, bounds, box_between, intersecting_pairs, intersection
+from .grid import Box, bounds, box_between, enclosing, intersecting_pairs, intersection
 from .runtime import Array
 
 HALF_DIAGONAL = 0.71
@@ -29,7 +29,8 @@ class Object:
     ``curve`` holds a snake's vertices and ``points`` an active shape's, in pixels. ``frame`` is
     the index in a time-lapse. ``inferred`` holds points (n, ndim) along the parts of the outline
     that a model did not see, but inferred. ``class_name`` is set by a model of classes. An
-    object is ``edited`` if the user drew or changed it.
+    object is ``edited`` if the user drew or changed it. The last of its landmarks may be
+    semilandmarks along curves; ``semilandmarks`` then says how many each curve has.
     """
 
     label: int
@@ -43,9 +44,16 @@ class Object:
     inferred: Array | None = None
     class_name: str = ""
     edited: bool = False
+    semilandmarks: tuple[int, ...] = ()
 
     @classmethod
-    def of_points(cls, points: Array, shape: tuple[int, ...], label: int = 1) -> Object:
+    def of_points(
+        cls,
+        points: Array,
+        shape: tuple[int, ...],
+        label: int = 1,
+        semilandmarks: tuple[int, ...] = (),
+    ) -> Object:
         """An object known by its landmarks, some of which may be NaN. Its mask is their hull."""
         known = points[~np.isnan(points).any(1)]
         if not len(known):
@@ -57,7 +65,13 @@ class Object:
             indices: Any = np.indices(mask.shape, sparse=True)
             for *normal, offset in ConvexHull(known - low).equations:
                 mask &= sum(n * c for n, c in zip(normal, indices)) + offset < HALF_DIAGONAL
-        return cls(label, box, mask, points=points)
+        return cls(label, box, mask, points=points, semilandmarks=semilandmarks)
+
+    def landmarks_and_curves(self) -> list[Array]:
+        """Its points in parts: the fixed landmarks, and then the semilandmarks of each curve."""
+        assert self.points is not None
+        counts = [len(self.points) - sum(self.semilandmarks), *self.semilandmarks]
+        return np.split(self.points, np.cumsum(counts)[:-1])
 
     def is_truncated(self, shape: tuple[int, ...]) -> bool:
         """Whether the border of an image takes off more than a sliver of the object."""
@@ -119,8 +133,7 @@ def objects_in(labels: Array) -> list[Object]:
 
 def union(objects: Sequence[Object]) -> Object:
     """The first object, with the pixels of all."""
-    spans = np.array([bounds(item.box) for item in objects])
-    box = tuple(map(slice, spans[:, 0].min(0).tolist(), spans[:, 1].max(0).tolist()))
+    box = enclosing(item.box for item in objects)
     mask = objects[0].within(box)
     for item in objects[1:]:
         mask[intersection(box, item.box)[0]] |= item.mask

@@ -28,6 +28,10 @@ class Affine:
     def of(cls, matrix: Array) -> Affine:
         return cls(matrix[:-1, :-1], matrix[:-1, -1])
 
+    @classmethod
+    def identity(cls, ndim: int) -> Affine:
+        return cls(np.eye(ndim), np.zeros(ndim))
+
     @property
     def matrix(self) -> Array:
         out = np.eye(len(self.shift) + 1)

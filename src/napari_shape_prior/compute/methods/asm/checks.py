@@ -7,7 +7,6 @@ import numpy as np
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
-from skimage.measure import euler_number
 
 from ...core.examples import main_parts
 from ...core.filters import blur
@@ -103,7 +102,10 @@ def _best_order(points: Array, mean: Array) -> Array:
 
 
 def check_topology(names: Sequence[str], objects: Sequence[Object]) -> None:
-    """Specks and pinholes do not count; pieces, holes and tunnels of some size do."""
+    """Specks and pinholes do not count; pieces and enclosed holes of some size do.
+
+    Nor do tunnels in 3D, since a thin wall in thick slices is full of them.
+    """
     kinds = [_topology(item) for item in objects]
     commonest, count = Counter(kinds).most_common(1)[0]
     for name, item, kind in zip(names, objects, kinds):
@@ -116,13 +118,9 @@ def check_topology(names: Sequence[str], objects: Sequence[Object]) -> None:
 
 
 def _topology(item: Object) -> tuple[int, int]:
-    """The number of main components, and that of holes and tunnels."""
+    """The number of main components, and that of enclosed holes."""
     closed = np.pad(item.mask, _CLOSING_MARGIN)
     closed |= blur(closed, np.full(closed.ndim, _CLOSING_SIGMA)) > _CLOSING_LEVEL
     parts = len(main_parts(Object(1, tuple(slice(0, n) for n in closed.shape), closed)))
     sizes = np.bincount(ndimage.label(~closed)[0].ravel())[2:]
-    holes = int((sizes > _MIN_HOLE * item.mask.sum()).sum())
-    if closed.ndim == 3:
-        solid = ndimage.binary_fill_holes(closed)
-        holes += max(ndimage.label(solid, np.ones((3, 3, 3)))[1] - euler_number(solid, 3), 0)
-    return parts, holes
+    return parts, int((sizes > _MIN_HOLE * item.mask.sum()).sum())

@@ -42,7 +42,7 @@ def corresponding(templates: Templates) -> tuple[Array, Array]:
         ]
 
     fixed = pyramid(template.phi)
-    identity = Affine(np.eye(templates.ndim), np.zeros(templates.ndim))
+    identity = Affine.identity(templates.ndim)
 
     def warped_points(field: Array) -> Array:
         shape = SignedDistance(field, grid)

@@ -26,7 +26,6 @@ from .fitting import Fitted, Fitter
 from .initialisation import best_landmarks, first_points
 from .mesh import enclosed, rings_in
 from .model import AsmModel
-from .pdm import aligned_to, mirrored
 from .training import train
 
 _TYPICAL_QUANTILE, _MIN_TYPICAL_DISTANCE = 0.95, 0.01
@@ -176,18 +175,12 @@ def _initialise(
         points = np.concatenate(given)
         if np.isnan(points).any():
             points = model.points.complete(points)
-        mirror = model.has_outline and _distance_from_mean(
-            model, mirrored(points)
-        ) < _distance_from_mean(model, points)
+        mirror = model.is_mirrored(points)
     evidence = [detection.maps.evidence for detection in group]
     fitter = Fitter(model, classifier.pyramid, placements, mirror, learned, evidence)
     return fitter, points if is_given or model.has_outline else best_landmarks(
         fitter, points
     ).points
-
-
-def _distance_from_mean(model: AsmModel, points: Array) -> float:
-    return float(np.linalg.norm(aligned_to(points, model.points.mean) - model.points.mean))
 
 
 def _pinned_points(pins: Array, shapes: list[Array]) -> list[dict[int, Array]]:
@@ -209,9 +202,7 @@ def _result(
 
 
 def _objects(image: Image, model: AsmModel, group: list[Detection], fitted: Fitted) -> list[Object]:
-    aligned = aligned_to(
-        mirrored(fitted.points) if fitted.mirror else fitted.points, model.points.mean
-    )
+    aligned = model.aligned_shape(fitted.points, fitted.mirror)
     weights = model.points.weights(aligned)
     typical = np.quantile(
         np.linalg.norm(model.aligned - model.points.mean, axis=(1, 2)), _TYPICAL_QUANTILE
@@ -228,7 +219,7 @@ def _objects(image: Image, model: AsmModel, group: list[Detection], fitted: Fitt
     for class_index, detection in enumerate(group):
         own = np.flatnonzero(model.point_classes == class_index)
         if not model.has_outline:
-            item = Object.of_points(pixels, image.shape, detection.label)
+            item = Object.of_points(pixels, image.shape, detection.label, model.semilandmarks)
         else:
             faces = model.faces[model.point_classes[model.faces[:, 0]] == class_index] - own[0]
             box = image.around(fitted.points[own].min(0), fitted.points[own].max(0))

@@ -13,7 +13,7 @@ from ...core.archive import Archive
 from ...core.runtime import Array
 from ...detection.model import Detector
 from .mesh import smoothing_matrix
-from .pdm import PointModel
+from .pdm import PointModel, aligned_to, mirrored
 from .profiles import Profiles
 
 RECIPE = "active-shape-1"
@@ -35,6 +35,8 @@ class AsmModel:
         (points,): the index of the detector's class that each point belongs to.
     faces
         (faces, ndim): the segments or triangles. There are none between given landmarks.
+    semilandmarks
+        How many of the last points lie along each traced curve.
     exemplar_points
         For each class, its points on its exemplars, (exemplars, points, ndim), in the canonical
         frame.
@@ -53,6 +55,7 @@ class AsmModel:
     points: PointModel
     point_classes: Array
     faces: Array
+    semilandmarks: tuple[int, ...]
     exemplar_points: tuple[Array, ...]
     sampling_steps: Array
     profiles: Profiles
@@ -67,6 +70,15 @@ class AsmModel:
     @property
     def has_outline(self) -> bool:
         return len(self.faces) > 0
+
+    def aligned_shape(self, points: Array, mirror: bool) -> Array:
+        """The Procrustes coordinates of some points (points, ndim), or of their mirror image."""
+        return aligned_to(mirrored(points) if mirror else points, self.points.mean)
+
+    def is_mirrored(self, points: Array) -> bool:
+        """Whether an outline's mirror image lies nearer to the mean."""
+        plain, other = (self.aligned_shape(points, own) - self.points.mean for own in (False, True))
+        return self.has_outline and bool(np.linalg.norm(other) < np.linalg.norm(plain))
 
     @cached_property
     def smoothing(self) -> csr_array:
@@ -94,6 +106,8 @@ class AsmModel:
     def write(self, archive: Archive) -> None:
         archive.put(recipe=RECIPE, point_classes=self.point_classes, faces=self.faces)
         archive.put(sampling_steps=self.sampling_steps, learned=self.learned, freedom=self.freedom)
+        if self.semilandmarks:
+            archive.put(semilandmarks=np.array(self.semilandmarks))
         self.detector.write(archive / "detector")
         points = self.points
         (archive / "point_model").put(
@@ -121,6 +135,10 @@ class AsmModel:
         components = model.array("components", None, count, ndim)
         profiles = (archive / "profiles").array("mean", SCALES, count, None)
         aligned = specimens.array("aligned", None, count, ndim)
+        semilandmarks = []
+        if archive.has("semilandmarks"):
+            semilandmarks = archive.indices("semilandmarks", None, below=count + 1).tolist()
+        archive.require(sum(semilandmarks) <= count, "semilandmarks")
         return cls(
             detector=detector,
             points=PointModel(
@@ -131,6 +149,7 @@ class AsmModel:
             ),
             point_classes=point_classes,
             faces=archive.indices("faces", None, ndim, below=count),
+            semilandmarks=tuple(semilandmarks),
             exemplar_points=tuple(
                 (archive / "exemplar_points" / k).array(
                     "points", len(own.prior.templates.exemplars), None, ndim

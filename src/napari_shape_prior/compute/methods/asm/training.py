@@ -1,35 +1,30 @@
 """Train an active shape model, from given landmarks or from masks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 
 import numpy as np
 
-from ...appearance.annotations import Annotation
 from ...appearance.mlp import MLPTrainer, Samples, train_mlps
-from ...appearance.pyramid import Pyramid
 from ...appearance.training import EncoderSource
 from ...core.examples import Example
 from ...core.image import Image
 from ...core.options import AsmTrainingOptions, ManifoldOptions
 from ...core.progress import Progress, Solver, as_one_step, map_interim, subtask
 from ...core.report import HeldOut, Report
-from ...core.results import Object, Result
+from ...core.results import Result
 from ...core.runtime import Array, in_threads
 from ...detection.detector import Detection
 from ...detection.evidence import Evidence
 from ...detection.training import PartlyTrained, train_without_held_out
-from ...shapes.distance import SignedDistance
 from ...shapes.matching import match_templates
-from ...shapes.polygons import signed_area
-from .checks import check_counts, check_order, check_topology, procrustes_distance
-from .correspondence import corresponding
 from .fitting import Fitter, lines_of
 from .landmark_patches import patch_samples
 from .model import SCALES, AsmModel
 from .pdm import PointModel, centroid_size, mirrored, pose_of, procrustes
 from .profiles import Profiles, profiles_at
+from .specimens import Specimen, checked, completed, specimens_of
 
 _STAGE = "Learning the landmarks"
 _FIRST_BATCH_SIZES = (256,) * 3 + (512,) * 3 + (1024,) * 2
@@ -46,23 +41,6 @@ _MIN_SAMPLING = 0.8
 _MAX_VALIDATED, _START_MODES = 16, 3
 """So many held-out specimens are fitted, each starting from so many of its own modes."""
 _FREEDOMS = (1.0, 0.5, 0.0)
-_MIN_POLYGONS, _MAX_POLYGON_DISTANCE = 3, 0.25
-"""Vertices are landmarks if so many polygons lie within this Procrustes distance of each other."""
-_MIN_DRAWN, _MAX_DRAWN = 5, 170
-"""Vertices. A rectangle has fewer and an ellipse has more, and theirs are no landmarks."""
-
-
-@dataclass(frozen=True, eq=False)
-class Specimen:
-    """Corresponding points, and the shapes of each class that they lie on."""
-
-    name: str
-    points: Array
-    mirror: bool
-    shapes: list[SignedDistance]
-    pyramid: Pyramid | None
-    held_out: bool
-    scale: float
 
 
 def train(
@@ -78,13 +56,13 @@ def train(
             "An active shape model learns from images too. Give those with the labels."
         )
     has_landmarks = any(item.points is not None for example in examples for item in example.objects)
-    examples = _completed(examples) if has_landmarks else _checked(examples, structures)
+    examples = completed(examples) if has_landmarks else checked(examples, structures)
     detecting = train_without_held_out(
-        examples, structures, ManifoldOptions.sharing(options), encoder, structures
+        examples, structures, ManifoldOptions.sharing(asdict(options)), encoder, structures
     )
     trained = yield from subtask(map_interim(detecting, None), 0, 0.4)
     yield Progress("Finding corresponding points", 0.4)
-    specimens, point_classes, faces, exemplar_points = _specimens(
+    specimens, point_classes, faces, exemplar_points = specimens_of(
         trained, examples, has_landmarks, structures
     )
     unmirrored = np.array([mirrored(s.points) if s.mirror else s.points for s in specimens])
@@ -106,6 +84,7 @@ def train(
         points=points,
         point_classes=point_classes,
         faces=faces,
+        semilandmarks=examples[0].objects[0].semilandmarks if has_landmarks else (),
         exemplar_points=exemplar_points,
         sampling_steps=sampling_steps,
         profiles=Profiles.fit(profiles),
@@ -126,8 +105,9 @@ def train(
             profiles=Profiles.fit(profiles[~held_out]),
             patch_classifiers=tuple(trainer.mlp() for trainer in trainers),
         )
-        learned, freedom = _best_settings(trial, _with_evidence(trained, with_images))
-        model, trial = (replace(m, learned=learned, freedom=freedom) for m in (model, trial))
+        if validated := _with_evidence(trained, with_images):
+            learned, freedom = _best_settings(trial, validated)
+            model, trial = (replace(m, learned=learned, freedom=freedom) for m in (model, trial))
         cases = yield from as_one_step(trained.held_out(partial(fit, trial)), "Validating", 0.72)
     yield from subtask(train_mlps(trainers, _SECOND_BATCH_SIZES, steps, _STAGE, True), 0.75, 0.87)
     detector, report = yield from subtask(trained.complete(cases), 0.87, 1)
@@ -140,113 +120,6 @@ def _sampling_steps(size: float, count: int, has_landmarks: bool) -> Array:
     steps_per_radius, ratio = _LANDMARK_SAMPLING if has_landmarks else _OUTLINE_SAMPLING
     finest = max(size / np.sqrt(count) / steps_per_radius, _MIN_SAMPLING)
     return finest * ratio ** np.arange(SCALES)[::-1] / size
-
-
-def _completed(examples: Sequence[Example]) -> list[Example]:
-    """Check given landmarks, and fill in the missing ones from the complete specimens."""
-    for example in examples:
-        if len(example.objects) != 1 or example.objects[0].points is None:
-            raise ValueError(
-                f"{example.name} has no landmarks, where the others have. Give each image one set."
-            )
-    names = [example.name for example in examples]
-    found = [np.asarray(e.objects[0].points) * e.image.spacing for e in examples]
-    check_counts(names, found)
-    check_order(names, np.array(found))
-    whole = PointModel.fit(procrustes(np.array([p for p in found if not np.isnan(p).any()])))
-    return [
-        replace(e, objects=(Object.of_points(whole.complete(p) / e.image.spacing, e.image.shape),))
-        for e, p in zip(examples, found)
-    ]
-
-
-def _checked(examples: Sequence[Example], structures: bool) -> Sequence[Example]:
-    labels = sorted({item.label for e in examples for item in e.objects}) if structures else []
-    for label in labels:
-        own = [(e.name, item) for e in examples for item in e.objects if item.label == label]
-        check_topology(*zip(*own))
-    if labels and sum(len(e.objects) == len(labels) for e in examples) < 2:
-        raise ValueError(
-            "An active shape model needs at least 2 images in which every structure is outlined. "
-            "Complete some, or train a manifold."
-        )
-    return examples
-
-
-def _specimens(
-    trained: PartlyTrained, examples: Sequence[Example], has_landmarks: bool, structures: bool
-) -> tuple[list[Specimen], Array, Array, tuple[Array, ...]]:
-    """The specimens, each point's class, the faces, and each class's points on its exemplars."""
-    found: dict[tuple[int, int], list[tuple[Array, bool, SignedDistance, bool]]] = {}
-    point_classes: list[int] = []
-    faces, exemplar_points = [], []
-    for number, places in enumerate(trained.places):
-        templates = trained.detector.classes[number].prior.templates
-        annotated = [(examples[k], trained.annotations[k][j]) for k, j in places]
-        annotations = [annotation for _, annotation in annotated]
-        if has_landmarks:
-            landmarks = [np.asarray(a.item.points) * e.image.spacing for e, a in annotated]
-        else:
-            landmarks = _as_drawn(annotated)
-        if landmarks:
-            posed = landmarks
-            canonical = np.array(
-                [
-                    (p - a.shape.centre) @ np.linalg.inv(a.linear).T
-                    for p, a in zip(posed, annotations)
-                ]
-            )
-            if not has_landmarks:
-                ring = np.c_[np.arange(len(posed[0])), np.roll(np.arange(len(posed[0])), -1)]
-                ring = ring if signed_area(posed[0]) > 0 else ring[:, ::-1]
-                faces.append(ring + len(point_classes))
-        else:
-            canonical, class_faces = corresponding(templates)
-            posed = [p @ a.linear.T + a.shape.centre for p, a in zip(canonical, annotations)]
-            faces.append(class_faces + len(point_classes))
-        point_classes += [number] * canonical.shape[1]
-        exemplar_points.append(canonical[templates.exemplars].astype(np.float32))
-        may_mirror = not landmarks and len(trained.detector.classes) == 1
-        for (k, j), points, a in zip(places, posed, annotations):
-            mirror = may_mirror and bool(np.linalg.det(a.linear) < 0)
-            key = (k, 0 if structures else j + 1)
-            found.setdefault(key, []).append((points, mirror, a.shape, a.held_out))
-    assert trained.trainer is not None
-    pyramids = dict(zip(trained.trainer.indices, trained.trainer.pyramids))
-    specimens = [
-        Specimen(
-            name=f"{examples[k].name} object {j}" if j else examples[k].name,
-            points=np.concatenate([row[0] for row in rows]),
-            mirror=rows[0][1],
-            shapes=[row[2] for row in rows],
-            pyramid=pyramids.get(k),
-            held_out=rows[0][3],
-            scale=examples[k].scale,
-        )
-        for (k, j), rows in found.items()
-        if len(rows) == len(trained.places)  # one that lacks a structure teaches only appearance
-    ]
-    ndim = examples[0].image.ndim
-    return (
-        specimens,
-        np.array(point_classes),
-        np.concatenate(faces or [np.empty((0, ndim), np.int64)]),
-        tuple(exemplar_points),
-    )
-
-
-def _as_drawn(outlined: Sequence[tuple[Example, Annotation]]) -> list[Array]:
-    """The vertices of polygons, if they were placed as landmarks: equally many, in like places."""
-    rings = [s.item.curve * e.image.spacing for e, s in outlined if s.item.curve is not None]
-    if len(rings) < max(len(outlined), _MIN_POLYGONS) or len({len(ring) for ring in rings}) > 1:
-        return []
-    if not _MIN_DRAWN <= len(rings[0]) <= _MAX_DRAWN:
-        return []
-    distances = [procrustes_distance(ring, rings[0]) for ring in rings[1:]]
-    if np.median(distances) > _MAX_POLYGON_DISTANCE:
-        return []
-    check_order([example.name for example, _ in outlined], np.array(rings))
-    return rings
 
 
 def _rotation(specimen: Specimen, mean: Array) -> Array:

@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from ...core.grid import Box, Grid, bounds, pad_box
+from ...core.grid import Box, Grid, bounds, enclosing, pad_box
 from ...core.interpolation import sample
 from ...core.results import Object, Result, union
 from ...core.runtime import Array, floats
@@ -102,10 +102,7 @@ class Hints:
                 posteriors = _warped(posteriors, grid, wanted, now, reach)
         parts = {}
         for index, (own, values) in posteriors.parts.items():
-            wide = tuple(map(slice, *bounds(own)))
-            if there := ndimage.find_objects((drawn == index).view(np.uint8)):
-                spans = np.array([bounds(own), bounds(there[0])])
-                wide = tuple(map(slice, spans[:, 0].min(0), spans[:, 1].max(0)))
+            wide = enclosing([own, *ndimage.find_objects((drawn == index).view(np.uint8))])
             values = np.where(known[wide], drawn[wide] == index, posteriors.of(index)[wide])
             parts[index] = wide, values.astype(np.float16)
         return LabelPosteriors(posteriors.shape, parts)

@@ -20,6 +20,9 @@ from .network_guide import blended, shared_out
 from .posteriors import LabelPosteriors
 from .warping import Warped, warp_all, well_registered
 
+EVEN_WEIGHT = 0.5
+"""Where training could not measure a weight. Without a network, the guides come from hints."""
+
 
 def register_and_fuse(
     library: AtlasSet,

@@ -10,7 +10,7 @@ from ...appearance.network import NetworkAppearance
 from ...appearance.training import EncoderSource
 from ...core.archive import Archive
 from ...core.examples import Example
-from ...core.grid import Box, Grid, bounds
+from ...core.grid import Box, Grid, bounds, enclosing
 from ...core.image import Image
 from ...core.options import AtlasOptions, AtlasTrainingOptions
 from ...core.progress import Progress, Solver, subtask
@@ -22,7 +22,13 @@ from ..contract import Estimator
 from .correction import RECIPE
 from .fusion import Fused
 from .hints import Hints, probabilities_of
-from .labelling import Refinement, median_correlation, register_and_fuse, supported_objects
+from .labelling import (
+    EVEN_WEIGHT,
+    Refinement,
+    median_correlation,
+    register_and_fuse,
+    supported_objects,
+)
 from .library import AtlasSet, grey
 from .placement import Placement, located, placed
 from .training import train
@@ -85,7 +91,7 @@ class AtlasModel:
     def read(cls, archive: Archive, ndim: int) -> AtlasModel:
         archive.check_recipe(RECIPE)
         correction = MLP.read(archive / "correction", 1) if archive.has("correction") else None
-        library, network, weight = AtlasSet.read(archive, ndim), None, 0.0
+        library, network, weight = AtlasSet.read(archive, ndim), None, EVEN_WEIGHT
         if archive.has("network"):
             network = NetworkAppearance.read(archive / "network", ndim, library.classes.max())
             weight = archive.number("network_weight")
@@ -128,14 +134,15 @@ def segment(
             "spacing is right. Or click in each structure, to say where it is."
         )
         return Result(image.shape, (), (problem,), refused=True)
-    steps = _fused(model, image, placement, options)
+    steps = _fused(model, image, placement, hints, options)
     box, warped, fused = yield from subtask(steps, 0.15, 0.55 if hints.are_exact else 1)
     if hints.are_exact:
         posteriors = hints.followed(fused.posteriors, box, grid := Grid.over(box, image.spacing))
         placement = placement.guided_by(
             library, probabilities_of(posteriors, library.classes, grid)
         )
-        box, warped, fused = yield from subtask(_fused(model, image, placement, options), 0.55, 1)
+        steps = _fused(model, image, placement, hints, options)
+        box, warped, fused = yield from subtask(steps, 0.55, 1)
         posteriors = hints.followed(fused.posteriors, box, Grid.over(box, image.spacing))
         fused = replace(fused, posteriors=posteriors)
     kept = well_registered(warped)
@@ -156,11 +163,11 @@ def _as_hinted(library: AtlasSet, placement: Placement, hints: Hints, image: Ima
 
 
 def _fused(
-    model: AtlasModel, image: Image, placement: Placement, options: AtlasOptions
+    model: AtlasModel, image: Image, placement: Placement, hints: Hints, options: AtlasOptions
 ) -> Solver[tuple[Box, list[Warped], Fused]]:
-    """The box that the structures lie in, and all that was fused there."""
+    """The box that holds the structures and any corrected slices, and all that was fused there."""
     library, from_template = model.library, placement.from_template
-    box = library.region(image, from_template)
+    box = enclosing([library.region(image, from_template), *(own.box for own in hints.sections)])
     target = grey(image, box)
     target = placement.probabilities.guiding(target) if placement.probabilities else target
     descriptor = library.descriptor_of(placement.overview, from_template)

@@ -63,8 +63,7 @@ def located(library: AtlasSet, view: Level, probabilities: ClassProbabilities | 
     level = probabilities.guiding(view) if probabilities else view
     moving, ndim = contrast_pyramid(level, library.steps), view.values.ndim
     pose = register_by_guides(library.pyramid, moving) if probabilities else None
-    identity = Affine(np.eye(ndim), np.zeros(ndim))
-    pose = pose or register_linear(library.pyramid, moving, "affine", identity)
+    pose = pose or register_linear(library.pyramid, moving, "affine", Affine.identity(ndim))
     return Placement(*pose, view, probabilities)
 
 

@@ -20,8 +20,6 @@ from .library import MIN_RELATIVE_CORRELATION, OVERVIEW_POINTS, Atlas, AtlasSet,
 _MIN_MARGIN, _MARGIN = 12, 0.25
 """What registration and fusion see around the labels: so many pixels, or this share of them."""
 _THUMBNAIL_SIDE = 16
-_ROUNDS = 2
-"""The atlases are aligned to the most typical one, and then to their mean."""
 
 
 def box_of(example: Example) -> Box:
@@ -32,7 +30,10 @@ def box_of(example: Example) -> Box:
 
 
 def build_atlas_set(examples: Sequence[Example]) -> Solver[AtlasSet]:
-    """Their labels bring the atlases together, wherever they lie and however they are turned."""
+    """Their labels bring the atlases together, wherever they lie and however they are turned.
+
+    They are aligned to the most typical one, and then to their mean.
+    """
     values = np.array([0, *sorted({item.label for e in examples for item in e.objects})])
     atlases = []
     for example in examples:
@@ -44,10 +45,10 @@ def build_atlas_set(examples: Sequence[Example]) -> Solver[AtlasSet]:
     step = pyramid_steps(first.grid, OVERVIEW_POINTS)[-1]
     views = in_threads(lambda atlas: atlas.level(classes).coarser(step), atlases)
     library = AtlasSet((first,), values, first.level().coarser(step), 1.0, classes)
-    for done in range(_ROUNDS):
-        yield Progress("Aligning the atlases", (done + 1) / (_ROUNDS + 1))
-        library = _aligned(library, library.atlases if done else atlases, views, not done)
-    return library
+    yield Progress("Aligning the atlases", 1 / 3)
+    library = _aligned(library, atlases, views, search=True)
+    yield Progress("Aligning the atlases", 2 / 3)
+    return _aligned(library, library.atlases, views, search=False)
 
 
 def _aligned(
@@ -107,6 +108,5 @@ def _atlas(example: Example, values: Array) -> Atlas:
     for item in example.objects:
         there, here = intersection(box, item.box)
         labels[there][item.mask[here]] = np.searchsorted(values, item.label)
-    identity = Affine(np.eye(ndim), np.zeros(ndim))
     image = level.values.astype(np.float16)
-    return Atlas(example.name, image, labels, level.grid, identity, np.empty(0))
+    return Atlas(example.name, image, labels, level.grid, Affine.identity(ndim), np.empty(0))

@@ -19,6 +19,7 @@ from ...core.runtime import floats
 from ...registration.texture import Level
 from .correction import training_samples
 from .labelling import (
+    EVEN_WEIGHT,
     Refinement,
     bands_of,
     median_correlation,
@@ -216,7 +217,7 @@ def _best_weight(steps: Sequence[tuple[LeftOut, LabelPosteriors, LabelPosteriors
             size = truth.sum() + floats(values).sum() + 1
             gain += float((change * (truth - floats(values))).sum() / size)
             length += float(np.square(change).sum() / size)
-    return float(np.clip(gain / length, 0, 1)) if length else 0.5
+    return float(np.clip(gain / length, 0, 1)) if length else EVEN_WEIGHT
 
 
 def _correction_samples(library: AtlasSet, cases: Sequence[LeftOut]) -> Samples:

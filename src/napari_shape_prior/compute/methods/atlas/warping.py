@@ -68,7 +68,7 @@ def warp_all(
     guided = tuple(classes.tolist()) if len(target.guides) == len(classes) - 1 else ()
     fixed = [
         level if level.values.size < _MAX_GUIDED_POINTS else replace(level, guides=())
-        for level in contrast_pyramid(target, steps)
+        for level in contrast_pyramid(target if guided else replace(target, guides=()), steps)
     ]
     middle = max(len(steps) - 2, 0)
     matcher = Matcher(fixed[middle], "affine")
