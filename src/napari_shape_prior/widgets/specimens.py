@@ -22,6 +22,8 @@ from .table import Table
 
 _FIRST_PAGE = 2
 """That of the modes. The pages before it show no plot, and need not wait for one."""
+_MAX_TICKS = 5
+"""More would overlap in a narrow panel."""
 _MAX_LEGEND = 10
 """Groups. Matplotlib has so many colours."""
 
@@ -36,7 +38,7 @@ class Specimens:
         for choice, way in ((self.across, "across"), (self.up, "upwards")):
             choice.setToolTip(f"What is plotted {way}.")
             choice.currentIndexChanged.connect(self._scatter)
-        page.add(side_by_side(self.across, self.up), "Plot")
+        page.add(side_by_side(self.across, self.up))
         page.add(self.group, "Colour by", "A column of your table of groups.")
         self.plot = page.add(
             Plot(210, self._nearest),
@@ -135,6 +137,7 @@ class Specimens:
         if self.across.value not in self._columns or self.up.value not in self._columns:
             return
         axes, places = self.plot.cleared(left=0.16, bottom=0.12), self._plotted()
+        axes.locator_params(nbins=_MAX_TICKS)
         groups = np.array(self._columns.get("group", [""] * len(places)))
         is_new = np.array(self._columns.get("new", [False] * len(places)))
         named = sorted(set(groups.tolist()) - {""})
