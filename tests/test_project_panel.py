@@ -169,6 +169,21 @@ def test_a_saved_model_predicts_beside_the_brush_and_training_can_be_stopped(
     assert (panel.training.busy, panel.model.summary) == (False, cell_model.summary)
 
 
+def test_methods_are_compared_on_the_confirmed_outlines(user, images, monkeypatch):
+    monkeypatch.setattr("napari_shape_prior.api.comparing.METHODS", {})  # nothing to train
+    panel = user.open(images)
+    for field in FIELDS[:2]:
+        for label in (1, 2):
+            user.drag(outline(field, label))
+        user.key("PgDown")
+    panel.setup.clicks.setChecked(True)
+    panel.buttons["Compare"].click()
+    user.wait()
+    assert "The best from one click in each object" in panel.status.text()
+    assert len(panel.setup.table.columns["method"]) == 2
+    assert user.viewer.layers[-1].name == "worst cases"
+
+
 def test_landmarks_are_dragged_and_saved_to_the_tps_file(user, tmp_path):
     study = Study(tmp_path, LANDMARK_MODEL).add("a", 0)
     study.run()

@@ -62,10 +62,11 @@ class ReportPage:
         template = Template(
             (files(__package__) / "report.html").read_text("utf-8"), autoescape=True
         )
+        problems = [row for row in images if row["problem"]]
         page = template.render(
             objects=sum(row["objects"] for row in images),
             statuses=Counter(row["status"] for row in images),
-            problems=[row for row in images if row["problem"]],
+            problems=sorted(problems, key=lambda row: row["objects"] > 0),  # refusals come first
             histograms=[own for pair in self._values.items() if (own := _histogram(*pair))],
             overlays=[(base64.b64encode(file.read_bytes()).decode(), row) for file, row in shown],
             left_out=len(self._overlays) - len(shown),
